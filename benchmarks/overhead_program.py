@@ -15,6 +15,7 @@ import nvtx
 
 TURNS, STEPS_PER_TURN, LAUNCHES = 5, 3, 1000
 PATIENCE_S = 120
+DETACHING_S = 0.3  # CUPTI leaves at the first wait this long after a capture
 
 
 def pycuda_kernel():
@@ -91,6 +92,8 @@ def main():
     with profiler, (folder / "turn").open("w") as turn:
         with nvtx.annotate("first step"):
             step()
+        time.sleep(DETACHING_S)
+        step()
         cores = os.sched_getaffinity(0)
         for index in range(TURNS):
             meet(folder, f"round{index}", name, players)

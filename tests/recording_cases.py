@@ -30,6 +30,14 @@ def record_case(case, **options):
     return record_program([DRIVER_CALLS, case], RecordOptions(**{"recorder": "cupti", **options}))
 
 
+def record_past_the_capture(case):
+    options = RecordOptions("cupti", sys.executable, capture=Capture(range_name="step", steps=2))
+    recording = record_program([str(PROGRAMS / "after_capture.py"), case], options)
+    assert (recording.exit_status, recording.trace.info.incomplete) == (0, None)
+    assert recording.trace.ranges.filter(name="step", closed=True).height == 2
+    return recording.trace
+
+
 def with_sites(trace):
     """The calls, each with its site's columns."""
     return trace.calls.join(trace.sites.with_row_index("site").cast({"site": pl.Int32}), "site", "left")

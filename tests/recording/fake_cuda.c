@@ -16,6 +16,7 @@ static uint8_t *buffer;
 static size_t capacity, used;
 static _Atomic uint32_t correlation, streams = 10;
 static int initialised;
+int refused_queries;
 enum { RECORD_BYTES = 256 };
 
 #define CALLS(X)                                                                                                   \
@@ -100,7 +101,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *at, size_t n) { TRACED(cuMemAlloc_v2, *at = 
 CUresult cuMemHostAlloc(void **at, size_t n, unsigned f) { TRACED(cuMemHostAlloc, *at = map(n), &(cuMemHostAlloc_params){at, n, f}) }
 CUresult cuMemFree_v2(CUdeviceptr at) { TRACED(cuMemFree_v2, , &(cuMemFree_v2_params){at}) }
 CUresult cuStreamSynchronize(CUstream s) { TRACED(cuStreamSynchronize, , &(cuStreamSynchronize_params){s}) }
-CUresult cuEventQuery(CUevent e) { TRACED(cuEventQuery, , &(cuEventQuery_params){e}) }
+CUresult cuEventQuery(CUevent e) { TRACED(cuEventQuery, if (getenv("FAKE_GPU_BUSY")) (refused_queries++, result = CUDA_ERROR_NOT_READY), &(cuEventQuery_params){e}) }
 CUresult cuEventRecord(CUevent e, CUstream s) { TRACED(cuEventRecord, , &(cuEventRecord_params){e, s}) }
 CUresult cuEventDestroy_v2(CUevent e) { TRACED(cuEventDestroy_v2, , &(cuEventDestroy_v2_params){e}) }
 CUresult cuStreamWaitEvent(CUstream s, CUevent e, unsigned f) { TRACED(cuStreamWaitEvent, , &(cuStreamWaitEvent_params){s, e, f}) }
@@ -150,6 +151,7 @@ CUPTI(cuptiGetCallbackName, (CUpti_CallbackDomain domain, uint32_t id, const cha
       *name = NULL; if (domain == CUPTI_CB_DOMAIN_DRIVER_API) { CALLS(NAME_IF_ASKED) })
 CUPTI(cuptiSubscribe, (CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback, void *data),
       if (subscriber || getenv("FAKE_CUPTI_TAKEN")) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED; subscriber = callback)
+CUPTI(cuptiFinalize, (void), subscriber = NULL; complete = NULL) /* a later flush of records would crash */
 CUPTI(cuptiUnsubscribe, (CUpti_SubscriberHandle handle), subscriber = NULL)
 CUPTI(cuptiEnableCallback, (uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain, CUpti_CallbackId id),
       if (domain == CUPTI_CB_DOMAIN_DRIVER_API) callback_on[id] = on)

@@ -4,6 +4,7 @@
 
 #include "activities.h"
 #include "capture.h"
+#include "detach.h"
 #include "races.h"
 #include "resources.h"
 #include "spool.h"
@@ -98,6 +99,7 @@ static void on_driver_call(Thread *thread, CUpti_CallbackId id, const CUpti_Call
         leave(thread, *(const CUresult *)data->functionReturnValue);
         Role role = thread->call.function->role;
         if (role == ROLE_PROFILER_START || role == ROLE_PROFILER_STOP) capture_on_profiler(role == ROLE_PROFILER_START);
+        detach_on_exit(&thread->call, *(const CUresult *)data->functionReturnValue);
         thread->ignored = false;
     }
 }
@@ -156,6 +158,12 @@ void calls_enable(bool on) {
     cupti.cuptiEnableCallback(on, subscriber, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING);
     cupti.cuptiEnableCallback(on, subscriber, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
     switches++;
+}
+
+void calls_watch(bool (*chosen)(const Function *function)) {
+    for (uint32_t id = 1; id < MOST_CALLBACKS; id++)
+        if (functions[id].name && chosen(&functions[id]))
+            cupti.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
 }
 
 void calls_ignore(bool on) { this_thread.ignored = on; }

@@ -5,6 +5,8 @@
 bool calls_attach(bool read_python_frames);
 void calls_detach(void);
 void calls_enable(bool on);
+/* Switches on the callbacks of some functions outside the capture. Their calls are not recorded. */
+void calls_watch(bool (*chosen)(const Function *function));
 /* Brackets the collector's own CUDA calls outside a callback, so that they are not recorded. */
 void calls_ignore(bool on);
 

@@ -8,7 +8,7 @@
     X(cuptiGetVersion) X(cuptiGetStreamIdEx) X(cuptiGetContextId) X(cuptiActivityEnable) X(cuptiActivityDisable)   \
     X(cuptiActivityRegisterCallbacks) X(cuptiActivityRegisterTimestampCallback) X(cuptiActivityFlushAll)           \
     X(cuptiActivityGetNextRecord) X(cuptiActivityGetNumDroppedRecords) X(cuptiActivitySetAttribute)                \
-    X(cuptiActivityConfigureUnifiedMemoryCounter)
+    X(cuptiActivityConfigureUnifiedMemoryCounter) X(cuptiFinalize)
 
 #define DRIVER_FUNCTIONS(X)                                                                                        \
     X(cuDriverGetVersion) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid_v2) X(cuDeviceGetAttribute)     \

@@ -72,6 +72,13 @@ static void set_context_alive(CUcontext context, bool alive) {
     pthread_mutex_unlock(&contexts_lock);
 }
 
+bool resources_only_context(CUcontext context) {
+    pthread_mutex_lock(&contexts_lock);
+    bool only = context_count == 0 || (context_count == 1 && contexts[0] == context);
+    pthread_mutex_unlock(&contexts_lock);
+    return only;
+}
+
 static bool describe_stream(Call *call) {
     bool is_default = call->stream == CU_STREAM_LEGACY || call->stream == CU_STREAM_PER_THREAD;
     CUcontext context = call->context;

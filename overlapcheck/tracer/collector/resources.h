@@ -3,6 +3,8 @@
 #include "functions.h"
 
 void resources_reset(void);
+/* The capture saw no work in any other context. */
+bool resources_only_context(CUcontext context);
 /* Fills in the ids that GPU records use for the call's stream and its context. */
 void resources_identify_stream(Call *call);
 bool resources_is_capturing(CUstream stream);

@@ -12,6 +12,7 @@
 #include "activities.h"
 #include "calls.h"
 #include "capture.h"
+#include "detach.h"
 #include "exits.h"
 #include "nvtx.h"
 #include "races.h"
@@ -45,11 +46,16 @@ static void *flush_until_finished(void *unused) {
     for (;;) {
         if (!spool_is_open()) capture_end(); /* the disk is full: the program goes on at full speed */
         uint64_t due_ns = capture_on_time(), next_ns = now_ns() + FLUSH_PERIOD_NS;
-        if (wait_until(&finish_asked, due_ns < next_ns ? due_ns : next_ns)) break;
-        activities_flush(false);
+        bool over = capture_is_over(); /* read before the wait, in which other threads' last callbacks end */
+        bool finishing = wait_until(&finish_asked, due_ns < next_ns ? due_ns : next_ns);
+        if (!detach_hold()) break;
+        activities_flush(finishing);
+        if (finishing) detach_forbid();
+        else if (over && launched && !races_are_on()) detach_allow();
+        detach_release();
+        if (finishing) break;
         spool_flush();
     }
-    activities_flush(true);
     races_at_exit();
     spool_mark_complete();
     sem_post(&finish_done);

@@ -1,0 +1,19 @@
+"""CUPTI leaves the process after a capture. Each program fails unless it does, and checks its own results."""
+
+import importlib.util
+
+import pytest
+from recording_cases import record_past_the_capture
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("case", ["driver_threads", "stream_awaits_the_host"])
+def test_driver_calls(case):
+    assert record_past_the_capture(case).ops.filter(blocks=7).height == 10
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+@pytest.mark.parametrize("case", ["torch_threads", "torch_graphs"])
+def test_pytorch(case):
+    assert record_past_the_capture(case).ops.filter(kind="kernel").height >= 4

@@ -1,0 +1,168 @@
+"""Programs that go on after two `step` ranges have been captured: `after_capture.py CASE`."""
+
+import ctypes
+import os
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from ctypes import byref, c_size_t, c_uint32, c_void_p
+from pathlib import Path
+
+import nvtx
+from driver_calls import context, create, cuda, kernel, start
+
+PATIENCE_S = 20
+NON_BLOCKING, MAPPED = 1, 2
+
+
+def detached():
+    spool = next(Path(os.environ["OVERLAPCHECK_SPOOL"]).glob(f"*-{os.getpid()}.spool"))
+    return b"detached" in spool.read_bytes()
+
+
+def captured(step):
+    for _ in range(2):
+        with nvtx.annotate("step"):
+            step()
+
+
+def until_detached(step):
+    deadline = time.monotonic() + PATIENCE_S
+    while not detached():
+        assert time.monotonic() < deadline, "CUPTI is still attached"
+        step()
+    for _ in range(20):
+        step()
+
+
+@contextmanager
+def in_threads(*steps):
+    """Repeats each step on a thread of its own. A failure there ends the program."""
+    threading.excepthook = lambda failure: (print(repr(failure.exc_value), flush=True), os._exit(1))
+    stop = threading.Event()
+
+    def repeat(step):
+        while not stop.is_set():
+            step()
+
+    threads = [threading.Thread(target=repeat, args=[step], daemon=True) for step in steps]
+    for thread in threads:
+        thread.start()
+    yield
+    stop.set()
+    for thread in threads:
+        thread.join()
+
+
+def driver_step(blocks):
+    stream = create(cuda.cuStreamCreate, NON_BLOCKING)
+
+    def step():
+        cuda.cuCtxSetCurrent(context)
+        for _ in range(5):
+            assert cuda.cuLaunchKernel(kernel, blocks, 1, 1, 32, 1, 1, 0, stream, None, None) == 0
+        assert cuda.cuStreamSynchronize(stream) == 0
+
+    return step
+
+
+def driver_threads():
+    start()
+    step = driver_step(7)
+    with in_threads(*(driver_step(1) for _ in range(3))):
+        captured(step)
+        until_detached(step)
+
+
+def never_idle():
+    """For the fake driver, where every event is unfinished while the variable is set."""
+    start()
+    step, refusals = driver_step(7), ctypes.c_int.in_dll(cuda, "refused_queries")
+    os.environ["FAKE_GPU_BUSY"] = "1"
+    captured(step)
+    while not refusals.value:
+        step()
+    assert cuda.cuptiSubscribe(byref(c_void_p()), None, None) != 0, "CUPTI has gone"
+    del os.environ["FAKE_GPU_BUSY"]
+    until_detached(step)
+
+
+def stream_awaits_the_host():
+    """A wait for the whole GPU would never end while the flag is down."""
+    start()
+    step, flag = driver_step(7), c_void_p()
+    captured(step)
+    assert cuda.cuMemHostAlloc(byref(flag), c_size_t(4), MAPPED) == 0
+    c_uint32.from_address(flag.value).value = 0
+    assert cuda.cuStreamWaitValue32_v2(create(cuda.cuStreamCreate, NON_BLOCKING), flag, 1, 0) == 0
+    until = time.monotonic() + 0.4
+    while time.monotonic() < until:
+        step()
+    assert not detached()
+    c_uint32.from_address(flag.value).value = 1
+    until_detached(step)
+
+
+def training_step():
+    import torch
+
+    model, stream = torch.nn.Linear(512, 512, bias=False).cuda(), torch.cuda.Stream()
+    batch = torch.ones(64, 512).pin_memory()
+    torch.cuda.synchronize()
+
+    def step():
+        with torch.cuda.stream(stream):
+            model.zero_grad()
+            model(batch.cuda(non_blocking=True)).sum().backward()
+            assert model.weight.grad.mean().item() == 64
+
+    step()
+    return step
+
+
+def torch_threads():
+    step = training_step()
+    with in_threads(training_step(), training_step()):
+        captured(step)
+        until_detached(step)
+
+
+def graph_step():
+    import torch
+
+    x, graph = torch.zeros(1024, device="cuda").add_(0), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        x.zero_()
+        for _ in range(10):
+            x.add_(1)
+
+    def step():
+        graph.replay()
+        assert x.sum().item() == 10240
+
+    return step
+
+
+def torch_graphs():
+    """Graphs made before, during and after the capture must all outlive CUPTI, and so must the program's profiler."""
+    import torch
+
+    steps = [graph_step()]
+
+    def replay():
+        for step in steps:
+            step()
+
+    captured(lambda: (steps.append(graph_step()), replay()))
+    steps.append(graph_step())
+    until_detached(replay)
+    steps.append(graph_step())
+    for _ in range(2):
+        with torch.profiler.profile():
+            replay()
+    steps.clear()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
