@@ -1,4 +1,4 @@
-"""The parts of CUDA's driver API that PyCUDA lacks: stream attributes and the L2 set-aside."""
+"""The parts of CUDA's driver API that PyCUDA lacks: stream attributes, the L2 set-aside and calls by name."""
 
 import ctypes
 import struct

@@ -2,13 +2,13 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import cycle
 from typing import Any
 
 import pycuda.driver as cuda
 
 from overlapcheck.workloads import chunks as job
+from overlapcheck.workloads.attributes import call_driver
 
 Step = Callable[[], None]
 
@@ -57,18 +57,17 @@ def as_graph(chunks: Sequence[job.Chunk], streams: Sequence[Any]) -> Step:
     event = cuda.Event(cuda.event_flags.DISABLE_TIMING)
     job.load_kernel("smooth.cu", "smooth")  # loading a module is not allowed during a capture
     handle, graph, executable = ctypes.c_void_p(origin.handle), ctypes.c_void_p(), ctypes.c_void_p()
-    call = partial(_call_driver, ctypes.CDLL("libcuda.so.1"))  # PyCUDA has no graph API
 
-    call("cuStreamBeginCapture_v2", handle, 0)
+    call_driver("cuStreamBeginCapture_v2", handle, 0)
     _submit(chunks, streams, event)
     for worker in streams[1 : len(chunks) + 1]:  # a capture ends only when every stream in it has joined the first
         event.record(worker)
         origin.wait_for_event(event)
-    call("cuStreamEndCapture", handle, ctypes.byref(graph))
-    call("cuGraphInstantiateWithFlags", ctypes.byref(executable), graph, ctypes.c_ulonglong(0))
+    call_driver("cuStreamEndCapture", handle, ctypes.byref(graph))
+    call_driver("cuGraphInstantiateWithFlags", ctypes.byref(executable), graph, ctypes.c_ulonglong(0))
 
     def step() -> None:
-        call("cuGraphLaunch", executable, handle)
+        call_driver("cuGraphLaunch", executable, handle)
         origin.synchronize()
 
     return step
@@ -82,11 +81,6 @@ def _submit(chunks: Sequence[job.Chunk], streams: Sequence[Any], uploaded: Any) 
         worker.wait_for_event(uploaded)  # binds to the latest record, so one event serves every chunk
         job.smooth(chunk, worker)
         cuda.memcpy_dtoh_async(chunk.result, chunk.device, worker)
-
-
-def _call_driver(driver: ctypes.CDLL, name: str, *arguments: object) -> None:
-    if result := getattr(driver, name)(*arguments):
-        raise SystemExit(f"{name} failed with CUDA error {result}.")
 
 
 STAGES = {"baseline": baseline, "streams": with_streams, "events": with_events, "graph": as_graph}
