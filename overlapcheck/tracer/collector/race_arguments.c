@@ -4,6 +4,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "parameters.h"
 #include "race_blocks.h"
 #include "race_functions.h"
 #include "spool.h"
@@ -39,23 +40,19 @@ void arguments_forget_kernels(void) {
     pthread_mutex_unlock(&lock);
 }
 
-/* The handle is a CUfunction or a CUkernel, and each query refuses the other kind. */
 static Kernel *describe(void *handle) {
-    typedef CUresult Query(void *function, size_t index, size_t *offset, size_t *bytes);
-    Query *queries[] = {(Query *)race_driver.cuFuncGetParamInfo, (Query *)race_driver.cuKernelGetParamInfo};
+    ParameterQuery *query = parameters_query(handle);
     Kernel *kernel = calloc(1, sizeof *kernel);
     size_t offset = 0, bytes = 0, end = 0;
     if (!kernel) return NULL;
     kernel->handle = handle;
-    for (size_t i = 0; i < COUNT(queries) && !kernel->count; i++) {
-        while (queries[i] && kernel->count < MOST_PARAMETERS && !queries[i](handle, kernel->count, &offset, &bytes)) {
-            void *longer = realloc(kernel->parameters, (kernel->count + 1) * sizeof *kernel->parameters);
-            if (!longer) return free_kernel(kernel), NULL;
-            kernel->parameters = longer;
-            kernel->parameters[kernel->count].offset = (uint32_t)offset;
-            kernel->parameters[kernel->count++].bytes = (uint32_t)bytes;
-            if (offset + bytes > end) end = offset + bytes;
-        }
+    while (query && kernel->count < MOST_PARAMETERS && !query(handle, kernel->count, &offset, &bytes)) {
+        void *longer = realloc(kernel->parameters, (kernel->count + 1) * sizeof *kernel->parameters);
+        if (!longer) return free_kernel(kernel), NULL;
+        kernel->parameters = longer;
+        kernel->parameters[kernel->count].offset = (uint32_t)offset;
+        kernel->parameters[kernel->count++].bytes = (uint32_t)bytes;
+        if (offset + bytes > end) end = offset + bytes;
     }
     if (end > MOST_ARGUMENT_BYTES || !(kernel->held_other = calloc(1, end / 8 + 1))) return free_kernel(kernel), NULL;
     return kernel;
@@ -109,12 +106,8 @@ static bool scan_parameter(Kernel *kernel, const char *data, uint32_t offset, ui
 }
 
 bool arguments_scan(void *function, void **arguments, void **extra, Pointers *found) {
-    const char *packed = NULL;
     size_t packed_bytes = 0;
-    for (; !arguments && extra && extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
-        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER) packed = extra[1];
-        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE && extra[1]) packed_bytes = *(size_t *)extra[1];
-    }
+    const char *packed = arguments ? NULL : parameters_packed(extra, &packed_bytes);
     if (!function || !race_driver.cuFuncGetParamInfo) return false;
     Kernel *kernel = lock_kernel(function);
     bool read = kernel;

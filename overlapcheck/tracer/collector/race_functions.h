@@ -57,7 +57,7 @@ static inline uint64_t parameter_at(const Call *call, uint8_t position) {
 
 /* Null where the driver is too old for them. */
 #define OPTIONAL_RACE_FUNCTIONS(X)                                                                                 \
-    X(cuCtxRecordEvent) X(cuFuncGetParamInfo) X(cuKernelGetParamInfo) X(cuMemGetAccess) X(cuGraphGetNodes)         \
+    X(cuCtxRecordEvent) X(cuFuncGetParamInfo) X(cuMemGetAccess) X(cuGraphGetNodes)                                 \
     X(cuGraphNodeGetType) X(cuGraphKernelNodeGetParams_v2) X(cuGraphMemcpyNodeGetParams)                           \
     X(cuGraphMemsetNodeGetParams) X(cuGraphChildGraphNodeGetGraph)
 

@@ -1,14 +1,12 @@
 /* Tells whether a launch's arguments point into host memory or another GPU's. Writes there make fences slow. */
 #include "remote_memory.h"
 
-#include <dlfcn.h>
 #include <string.h>
 
+#include "parameters.h"
 #include "spool.h"
 
 enum { MOST_ARGUMENT_BYTES = 4096 };
-
-typedef CUresult ParameterInfo(void *function, size_t index, size_t *offset, size_t *bytes);
 
 static bool is_remote(uint64_t word, CUdevice device) {
     if (word >> 32 == 0 || word >> 57) return false; /* a count or a float: no mapping lies there */
@@ -31,32 +29,16 @@ static bool holds_remote(const char *data, size_t bytes, CUdevice device) {
     return false;
 }
 
-static bool packed_arguments_hold_remote(void **extra, CUdevice device) {
-    const char *buffer = NULL;
-    size_t bytes = 0;
-    for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
-        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = extra[1];
-        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE) bytes = *(size_t *)extra[1];
-    }
-    return holds_remote(buffer, bytes, device);
-}
-
-/* The handle is a CUfunction or a CUkernel. Drivers before 12.4 give the sizes of neither's parameters. */
-static bool listed_arguments_hold_remote(void *function, void **arguments, CUdevice device) {
-    static const char *const QUERIES[] = {"cuFuncGetParamInfo", "cuKernelGetParamInfo"};
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    size_t index = 0, offset, bytes;
-    for (size_t i = 0; library && i < COUNT(QUERIES) && index == 0; i++) {
-        ParameterInfo *describe = (ParameterInfo *)dlsym(library, QUERIES[i]);
-        for (; describe && describe(function, index, &offset, &bytes) == CUDA_SUCCESS; index++)
-            if (offset % 8 == 0 && holds_remote(arguments[index], bytes, device)) return true;
-    }
-    return false;
-}
-
 bool launch_reaches_remote_memory(CUfunction function, void **arguments, void **extra) {
     CUdevice device = 0;
+    size_t offset, bytes;
     driver.cuCtxGetDevice(&device);
-    if (arguments) return listed_arguments_hold_remote(function, arguments, device);
-    return extra && packed_arguments_hold_remote(extra, device);
+    if (!arguments) {
+        const char *packed = parameters_packed(extra, &bytes);
+        return holds_remote(packed, bytes, device);
+    }
+    ParameterQuery *query = parameters_query(function);
+    for (size_t index = 0; query && query(function, index, &offset, &bytes) == CUDA_SUCCESS; index++)
+        if (offset % 8 == 0 && holds_remote(arguments[index], bytes, device)) return true;
+    return false;
 }
