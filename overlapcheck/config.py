@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from overlapcheck.analyzers.diagnosis import Severity
+from overlapcheck.analyzers.ignores import commented_places, ignored_rules
 from overlapcheck.analyzers.rules import all_rules
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.errors import OverlapcheckError
@@ -81,12 +80,11 @@ def known_rules(names: Iterable[str]) -> frozenset[str]:
 
 def misspelled_ignores(trace: Trace) -> Iterator[str]:
     """A sentence for each `# overlapcheck: ignore[...]` comment that names no rule, and so silences nothing."""
-    listed = pl.col("code").str.extract(r"overlapcheck:\s*ignore\[([^\]]*)\]")
-    for file, line, names in trace.sites.select("file", "line", listed).drop_nulls("code").unique().sort("file").rows():
+    for place in commented_places(trace):
         try:
-            known_rules(names.split())
+            known_rules(ignored_rules(place) or ())
         except OverlapcheckError as problem:
-            yield f"{file}:{line}: {problem}"
+            yield f"{place}: {problem}"
 
 
 def parse_severity(text: str) -> Severity:

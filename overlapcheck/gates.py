@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from overlapcheck.analyzers.comparison import Comparison, Outcome
+from overlapcheck.analyzers.comparison import Comparison
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict
 from overlapcheck.analyzers.job import Job
-from overlapcheck.reports.text import counted
+from overlapcheck.analyzers.phrases import counted
 
 _RISING = list(Severity)
 
@@ -16,11 +16,7 @@ def gate_failure(diagnosis: Diagnosis, fail_on: Severity | None) -> str | None:
         return None
     if rules := _rules_reaching(diagnosis.findings, fail_on):
         return f"found {rules}"
-    if diagnosis.verdict is Verdict.INCONCLUSIVE:
-        return "the trace is inconclusive"
-    if diagnosis.safety is not None and not diagnosis.safety.checked:
-        return "the race check is inconclusive"
-    return None
+    return _unjudged(diagnosis)
 
 
 def job_failure(job: Job, fail_on: Severity | None) -> str | None:
@@ -34,14 +30,23 @@ def job_failure(job: Job, fail_on: Severity | None) -> str | None:
 
 def comparison_failure(comparison: Comparison, max_slowdown: float | None, fail_on: Severity | None) -> str | None:
     """Only new findings count. Noise excuses no slowdown: the limit is where the user allows for it."""
-    if max_slowdown is None and fail_on is None:
+    if max_slowdown is not None:
+        if not comparison.comparable or comparison.change is None:
+            return "the comparison is inconclusive"
+        if comparison.change > max_slowdown + 1e-9:
+            return f"{comparison.change:.1%} slower, and the limit is {max_slowdown * 100:g}%"
+    if fail_on is None:
         return None
-    if comparison.outcome is Outcome.INCONCLUSIVE or comparison.change is None:
-        return "the comparison is inconclusive"
-    if max_slowdown is not None and comparison.change > max_slowdown + 1e-9:
-        return f"{comparison.change:.1%} slower, and the limit is {max_slowdown * 100:g}%"
-    if fail_on is not None and (rules := _rules_reaching(comparison.new, fail_on)):
+    if rules := _rules_reaching(comparison.new, fail_on):
         return f"newly found {rules}"
+    return _unjudged(comparison.after)
+
+
+def _unjudged(diagnosis: Diagnosis) -> str | None:
+    if diagnosis.verdict is Verdict.INCONCLUSIVE:
+        return "the trace is inconclusive"
+    if diagnosis.safety is not None and not diagnosis.safety.checked:
+        return "the race check is inconclusive"
     return None
 
 

@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from overlapcheck.analyzers.comparison import Extent
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Lane, Severity, Verdict
 from overlapcheck.analyzers.settings import Settings
@@ -47,6 +48,8 @@ class Measurement:
     verdict: Verdict
     findings: tuple[Finding, ...] = ()
     context: str = ""
+    headline: str = ""
+    extent: Extent = field(default_factory=Extent)
 
 
 @dataclass(frozen=True)
@@ -76,12 +79,18 @@ class Sweep:
         numbers = {index: _number(*self.points[index].trial.values.values()) for index in self.measured}
         return None if any(map(math.isnan, numbers.values())) else sorted(numbers, key=numbers.__getitem__)
 
-    def best(self) -> int:
-        """The least, or else the first, of the points that are as fast as the fastest. An unsafe one never wins."""
+    def contenders(self) -> list[int]:
+        """The points whose time counts, in order: those that are neither unsafe nor inconclusive."""
         indexes = self.order() or list(self.measured)
-        indexes = [i for i in indexes if self.measured[i].verdict is not Verdict.UNSAFE] or indexes
-        fastest = min((self.measured[index] for index in indexes), key=lambda found: found.step_ms)
-        return next(index for index in indexes if not is_slower(self.measured[index], fastest))
+        return [index for index in indexes if self.measured[index].verdict in (Verdict.HEALTHY, Verdict.FIXABLE)]
+
+    def best(self) -> int | None:
+        """The first contender that is as fast as the fastest. None without one, or if their steps are not alike."""
+        found = {index: self.measured[index] for index in self.contenders()}
+        fastest = min(found.values(), key=lambda one: one.step_ms, default=None)
+        if fastest is None or not all(one.extent.is_like(fastest.extent) for one in found.values()):
+            return None
+        return next(index for index, one in found.items() if not is_slower(one, fastest))
 
 
 def is_slower(one: Measurement, other: Measurement) -> bool:
@@ -168,7 +177,15 @@ def measure(diagnosis: Diagnosis) -> Measurement | None:
     noise_ms = statistics.median(abs(time_ms - window.measured_ms) for time_ms in window.instance_ms)
     context = " · ".join([*dict.fromkeys(device.name for device in diagnosis.devices), window.description])
     return Measurement(
-        window.measured_ms, noise_ms, window.submission_ms, engine_use, diagnosis.verdict, diagnosis.findings, context
+        window.measured_ms,
+        noise_ms,
+        window.submission_ms,
+        engine_use,
+        diagnosis.verdict,
+        diagnosis.findings,
+        context,
+        diagnosis.headline,
+        Extent.of(diagnosis),
     )
 
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict
+from overlapcheck.analyzers.ignores import commented_places, ignore_caveats, silences, without_comment
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.trace.kinds import Lack, OpKind
 from overlapcheck.trace.model import Trace
@@ -24,24 +25,56 @@ _IDENTITIES: list[Callable[[Finding], Hashable | None]] = [
 ]
 
 
+_STEADY_NOTES: dict[str, Callable[[Trace], bool]] = {
+    "l2-policy": lambda trace: trace.info.source.startswith("cupti"),
+    "sync-domain": lambda trace: trace.info.source.startswith("cupti"),
+    "uncoalesced-access": lambda trace: not trace.counters.is_empty(),
+}
+"""The rules whose notes do not come and go with the noise, and whether a trace holds what each needs."""
+
+
+@dataclass(frozen=True)
+class Extent:
+    """What one instance of a window covers. A sequence found by itself can be a chunk here and a step there."""
+
+    range: str | None = None
+    is_whole: bool = False
+    kernels: float = 0
+
+    @classmethod
+    def of(cls, diagnosis: Diagnosis) -> "Extent":
+        name, instances = diagnosis.window.range, len(diagnosis.window.spans_ns)
+        kernels = sum(device.kernels for device in diagnosis.devices)
+        return cls(name, name is None and instances == 1, kernels / max(instances, 1))
+
+    def is_like(self, other: "Extent") -> bool:
+        same_range = self.range is not None and self.range == other.range
+        return (
+            same_range or (self.is_whole and other.is_whole) or math.isclose(self.kernels, other.kernels, rel_tol=0.1)
+        )
+
+
 class Outcome(StrEnum):
     FASTER = "faster"
     SLOWER = "slower"
     UNCHANGED = "unchanged"
+    UNSAFE = "unsafe"
     INCONCLUSIVE = "inconclusive"
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Warnings and errors are compared. Notes come and go with the noise."""
+    """Warnings and errors are compared, and the notes of a few rules. Other notes come and go with the noise."""
 
     before: Diagnosis
     after: Diagnosis
     outcome: Outcome
+    """Unsafe wherever the second trace has an error, whatever its time."""
+    comparable: bool
+    """Whether the two times are of the same thing, and both can be trusted."""
     change: float | None
     """The time after over the time before, minus one. None where either has no time."""
     noise_ms: float | None
-    """The wider of the two interquartile ranges of step times. None with too few steps."""
     exceeds_noise: bool | None
     predicted_ms: float | None
     """What the first trace predicted for the fixes of the findings that went away."""
@@ -63,21 +96,26 @@ def compare_traces(before: Trace, after: Trace, settings: Settings) -> Compariso
 
 
 def compare(before: Diagnosis, after: Diagnosis) -> Comparison:
-    gone, remaining, new = _match(_serious(before), _serious(after))
+    gone, remaining, new = _match(_compared(before), _compared(after))
     fixed = tuple(found for found in gone if _could_show(after, before, found))
     before_ms, after_ms = before.window.measured_ms, after.window.measured_ms
-    noise_ms = _noise_ms(before.window.instance_ms, after.window.instance_ms)
+    noise_ms = step_noise_ms(before.window.instance_ms, after.window.instance_ms)
     change, exceeds_noise, outcome = None, None, Outcome.INCONCLUSIVE
     if before_ms and after_ms:
         change = after_ms / before_ms - 1
         exceeds_noise = None if noise_ms is None else abs(after_ms - before_ms) > noise_ms
-    if change is not None and Verdict.INCONCLUSIVE not in (before.verdict, after.verdict) and _alike(before, after):
+    judged = Verdict.INCONCLUSIVE not in (before.verdict, after.verdict)
+    comparable = change is not None and judged and _alike(before, after)
+    if after.verdict is Verdict.UNSAFE:
+        outcome = Outcome.UNSAFE
+    elif comparable and change is not None:
         same = change == 0 or exceeds_noise is False
         outcome = Outcome.UNCHANGED if same else Outcome.FASTER if change < 0 else Outcome.SLOWER
     return Comparison(
         before,
         after,
         outcome,
+        comparable,
         change,
         noise_ms,
         exceeds_noise,
@@ -91,19 +129,11 @@ def compare(before: Diagnosis, after: Diagnosis) -> Comparison:
 
 
 def _alike(before: Diagnosis, after: Diagnosis) -> bool:
-    """Whether an instance means the same in both. A sequence found by itself can be a chunk here and a step there."""
-    if before.window.range is not None and before.window.range == after.window.range:
-        return True
-    if all(side.window.range is None and len(side.window.spans_ns) == 1 for side in (before, after)):
-        return True
-    first, second = (
-        sum(device.kernels for device in side.devices) / max(len(side.window.spans_ns), 1) for side in (before, after)
-    )
-    return math.isclose(first, second, rel_tol=0.1)
+    return Extent.of(before).is_like(Extent.of(after))
 
 
-def _serious(diagnosis: Diagnosis) -> list[Finding]:
-    return [found for found in diagnosis.findings if found.severity is not Severity.NOTE]
+def _compared(diagnosis: Diagnosis) -> list[Finding]:
+    return [found for found in diagnosis.findings if found.severity is not Severity.NOTE or found.rule in _STEADY_NOTES]
 
 
 def _match(old: list[Finding], new: list[Finding]) -> tuple[list[Finding], list[Finding], list[Finding]]:
@@ -127,13 +157,25 @@ def _same(old: Finding, new: Finding, identity: Callable[[Finding], Hashable | N
 
 
 def _could_show(after: Diagnosis, before: Diagnosis, finding: Finding) -> bool:
+    if _now_ignored(after.trace, finding):
+        return False
+    if finding.rule in _STEADY_NOTES and not _STEADY_NOTES[finding.rule](after.trace):
+        return False
     if finding.severity is Severity.ERROR and finding.participants and before.safety is not None:
         return after.safety is not None and after.safety.checked
     blind = Lack.API_CALLS in after.trace.info.lacks and Lack.API_CALLS not in before.trace.info.lacks
     return after.verdict is not Verdict.INCONCLUSIVE and after.window.measured_ms is not None and not blind
 
 
-def _noise_ms(*runs: Sequence[float]) -> float | None:
+def _now_ignored(trace: Trace, finding: Finding) -> bool:
+    lines = {without_comment(place.code) for place in (finding.location, *(p.location for p in finding.participants))}
+    return any(
+        silences(place, finding.rule) and without_comment(place.code) in lines for place in commented_places(trace)
+    )
+
+
+def step_noise_ms(*runs: Sequence[float]) -> float | None:
+    """The widest interquartile range of these runs' step times. None with too few steps."""
     if any(len(times) < FEWEST_STEPS for times in runs):
         return None
     quartiles = [statistics.quantiles(times, n=4) for times in runs]
@@ -156,6 +198,7 @@ def _caveats(before: Diagnosis, after: Diagnosis) -> list[str]:
             caveats.append(f"{name}: {diagnosis.headline}")
         elif diagnosis.trace.info.race_pass:
             caveats.append(f"{name} is a race pass, whose times are not the program's.")
+    caveats += ignore_caveats(after.trace, Settings())
     if before.devices and after.devices and (before.window.range != after.window.range or not _alike(before, after)):
         windows = f"{before.window.description} against {after.window.description}"
         how = "differ" if _alike(before, after) else "hold different numbers of kernels"

@@ -5,6 +5,7 @@ from functools import partial
 
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict, Window
 from overlapcheck.analyzers.findings import collect, ranked, unpriced
+from overlapcheck.analyzers.ignores import ignore_caveats
 from overlapcheck.analyzers.model import Model
 from overlapcheck.analyzers.pricing import Fix
 from overlapcheck.analyzers.races.advice import review_advice
@@ -24,6 +25,11 @@ _NO_RACE = "Healthy: no race was found. A race pass alone says nothing about spe
 
 def diagnose(trace: Trace, settings: Settings = _DEFAULTS) -> Diagnosis:
     """Says why the GPU waited, what to change, what that wins, and whether the results are safe."""
+    diagnosis = _timing_and_safety(trace, settings)
+    return replace(diagnosis, caveats=(*ignore_caveats(trace, settings), *diagnosis.caveats))
+
+
+def _timing_and_safety(trace: Trace, settings: Settings) -> Diagnosis:
     race_trace = trace if trace.info.race_pass else trace.race_trace
     if race_trace is None:
         return diagnose_timing(trace, settings)

@@ -149,6 +149,10 @@ class Window:
     submission_ms: float | None = None
     """Host time inside the calls that submit work, waiting apart."""
 
+    @property
+    def instances(self) -> int:
+        return len(self.spans_ns)
+
 
 @dataclass(frozen=True)
 class EngineUse:

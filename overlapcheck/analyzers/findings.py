@@ -1,12 +1,12 @@
 """Turns proposals into findings: their place, their evidence, and their price."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Finding, Location, Severity
+from overlapcheck.analyzers.ignores import commented_places, silences
 from overlapcheck.analyzers.links import Outlook
 from overlapcheck.analyzers.model import Model
 from overlapcheck.analyzers.places import locations
@@ -16,26 +16,23 @@ from overlapcheck.analyzers.rules import Rule, all_rules
 from overlapcheck.analyzers.settings import Settings
 
 _MOST_EVIDENCE = 200
-_IGNORE = re.compile(r"(?:#|//)\s*overlapcheck:\s*ignore(?:\[([^\]]*)\])?")
 
 
 def collect(settings: Settings, model: Model | None, hook: str, *arguments: object) -> list[Fix]:
     """Every rule's proposals from one hook, but for those that the user has silenced."""
+    has_comments = model is None or bool(commented_places(model.trace))
     return [
         Fix(rule, (proposal,))
         for rule in all_rules().values()
         if rule.name not in settings.ignore
         for proposal in rule.proposals(hook, *arguments)
-        if not _silenced(rule, proposal, model)
+        if not (has_comments and _silenced(rule, proposal, model))
     ]
 
 
 def _silenced(rule: Rule, proposal: Proposal, model: Model | None) -> bool:
-    if model is not None and not model.trace.sites["code"].str.contains("overlapcheck:").any():
-        return False
     places = [*_places([proposal], model)[:1], *(participant.location for participant in proposal.participants)]
-    comments = filter(None, (_IGNORE.search(place.code or "") for place in places))
-    return any(comment[1] is None or rule.name in re.split(r"[\s,]+", comment[1]) for comment in comments)
+    return any(silences(place, rule.name) for place in places)
 
 
 def _places(proposals: Sequence[Proposal], model: Model | None) -> list[Location]:

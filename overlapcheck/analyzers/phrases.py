@@ -4,14 +4,14 @@
 def duration(ns: float) -> str:
     for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
         if abs(ns) >= size * 0.9995:
-            return f"{_three_digits(ns / size)} {unit}"
+            return f"{three_digits(ns / size)} {unit}"
     return f"{ns:.0f} ns"
 
 
 def size(count: float) -> str:
     for unit, step in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if count >= step:
-            return f"{_three_digits(count / step).removesuffix('.00').removesuffix('.0')} {unit}"
+            return f"{three_digits(count / step).removesuffix('.00').removesuffix('.0')} {unit}"
     return counted(count, "byte")
 
 
@@ -24,5 +24,5 @@ def times(count: int) -> str:
     return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
 
 
-def _three_digits(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+def three_digits(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 99.95 or value == 0 else f"{value:#.3g}"

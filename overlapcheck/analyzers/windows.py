@@ -141,7 +141,10 @@ def _named(trace: Trace, name: str) -> Selection:
         hint = (
             "Its ranges include " + ", ".join(f'"{n[:60]}"' for n in shown) + "." if shown else lack or "It has none."
         )
-        raise OverlapcheckError(f'The trace has no range named "{name}". {hint} Correct the name, or leave it out.')
+        raise OverlapcheckError(
+            f'The trace has no range named "{name}". {hint} '
+            "Correct the name or leave it out: it comes from --range, or else from pyproject.toml."
+        )
     return _selection(name, found)
 
 

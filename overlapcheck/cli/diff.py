@@ -13,9 +13,7 @@ def diff(
     max_slowdown: Annotated[
         str | None, typer.Option(metavar="PERCENT", help="Exit 1 if AFTER is slower by more than this, such as 5%.")
     ] = None,
-    fail_on: Annotated[
-        options.Gate | None, typer.Option(help="Exit 1 on a new warning or error this severe or worse.")
-    ] = None,
+    fail_on: Annotated[options.Gate | None, typer.Option(help="Exit 1 on a new finding this severe or worse.")] = None,
     range_name: options.RangeOption = None,
     whole: options.WholeOption = False,
     ignore: options.IgnoreOption = None,

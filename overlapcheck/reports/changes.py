@@ -9,6 +9,13 @@ from overlapcheck.reports.text import duration, duration_pair, percent
 
 
 def headline(comparison: Comparison) -> str:
+    """An error comes before the times, in the second trace's own words."""
+    if comparison.outcome is Outcome.UNSAFE:
+        return f"{comparison.after.headline} {_times(comparison)}"
+    return _times(comparison)
+
+
+def _times(comparison: Comparison) -> str:
     before_ms, after_ms = comparison.before.window.measured_ms, comparison.after.window.measured_ms
     if before_ms is None or after_ms is None or comparison.change is None:
         return "The times cannot be compared, because a trace has none."
@@ -16,7 +23,7 @@ def headline(comparison: Comparison) -> str:
     if comparison.change < -0.1:
         change += f", {wording.speedup(before_ms, after_ms)}"
     times = f"{duration_pair(before_ms, ' → ', after_ms)} ({change})"
-    if comparison.outcome is Outcome.INCONCLUSIVE:
+    if not comparison.comparable:
         return f"{times} as recorded, but the caveats leave that in doubt."
     if comparison.noise_ms is None:
         return f"{times}. The noise is unknown: that takes {FEWEST_STEPS} steps in each trace."
@@ -33,9 +40,10 @@ def context(comparison: Comparison) -> list[str]:
 def gains(comparison: Comparison) -> str | None:
     """The predicted gain beside the real one."""
     before_ms, after_ms = comparison.before.window.measured_ms, comparison.after.window.measured_ms
-    if comparison.predicted_ms is None or comparison.outcome is Outcome.INCONCLUSIVE or not before_ms or not after_ms:
+    if comparison.predicted_ms is None or not comparison.comparable or not before_ms or not after_ms:
         return None
-    both = f"Predicted gain {duration(before_ms - comparison.predicted_ms)}, real gain {duration(before_ms - after_ms)}"
+    real = f"{'gain' if after_ms <= before_ms else 'loss'} {duration(abs(before_ms - after_ms))}"
+    both = f"Predicted gain {duration(before_ms - comparison.predicted_ms)}, real {real}"
     if any(found.fix_id is not None for found in comparison.new):
         return f"{both}. The prediction did not include the new findings."
     miss = abs(comparison.predicted_ms / after_ms - 1)

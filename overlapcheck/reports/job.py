@@ -10,11 +10,11 @@ from rich.table import Table
 from overlapcheck import __version__
 from overlapcheck.analyzers.diagnosis import Severity
 from overlapcheck.analyzers.job import Job, Rank
+from overlapcheck.analyzers.phrases import counted
 from overlapcheck.reports import job_wording, markdown, terminal
 from overlapcheck.reports.json import SCHEMA, device_data, finding_data, to_json
 from overlapcheck.reports.markdown import prose
 from overlapcheck.reports.terminal import labelled, line
-from overlapcheck.reports.text import counted
 
 _MOST_RANKS, _MOST_IN_FULL, _MOST_IN_BRIEF, _MOST_REMARKS = 16, 5, 5, 8
 _MOST_IN_MARKDOWN = 64

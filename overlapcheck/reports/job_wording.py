@@ -7,8 +7,9 @@ from itertools import groupby
 
 from overlapcheck.analyzers.diagnosis import Confidence, Severity, Verdict
 from overlapcheck.analyzers.job import Job, Rank, SharedFinding, Straggler
+from overlapcheck.analyzers.phrases import counted
 from overlapcheck.reports import wording
-from overlapcheck.reports.text import counted, duration, percent, shortened
+from overlapcheck.reports.text import duration, percent, shortened
 
 COLUMNS = ("Rank", "Verdict", "Step", "With fixes", "Compute", "Idle", "Communication", "Exposed")
 BLANK = "–"

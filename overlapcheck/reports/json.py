@@ -23,6 +23,7 @@ def json_comparison(comparison: Comparison) -> str:
             "schema": SCHEMA,
             "version": __version__,
             "outcome": comparison.outcome,
+            "comparable": comparison.comparable,
             "before_ms": comparison.before.window.measured_ms,
             "after_ms": comparison.after.window.measured_ms,
             "predicted_ms": comparison.predicted_ms,
@@ -57,7 +58,7 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
         "window": {
             "range": window.range,
             "description": window.description,
-            "instances": len(window.spans_ns),
+            "instances": window.instances,
             "measured_ms": window.measured_ms,
             "replayed_ms": window.replayed_ms,
             "predicted_ms": window.predicted_ms,

@@ -4,12 +4,14 @@ import polars as pl
 from rich.console import Group, RenderableType
 from rich.table import Table
 
+from overlapcheck.analyzers.comparison import step_noise_ms
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict
+from overlapcheck.analyzers.phrases import counted
 from overlapcheck.lab import Lab, Outcome, Stage, submitted_ms
 from overlapcheck.reports import wording
 from overlapcheck.reports.json import SCHEMA, diagnosis_data, to_json
 from overlapcheck.reports.terminal import engine_strips, labelled, line, paragraphs
-from overlapcheck.reports.text import counted, duration, duration_pair, percent
+from overlapcheck.reports.text import duration, duration_pair, percent
 from overlapcheck.trace.kinds import OpKind
 
 HEADINGS = ("stage", "step", "with fixes", "floor", "submitted after", "verdict")
@@ -67,6 +69,7 @@ def facts(lab: Lab, outcome: Outcome, with_findings: bool = True) -> list[tuple[
     for finding in _shown(found, stage) if with_findings else ():
         place = f"Line {finding.location.line}. " if finding.location.line else ""
         rows.append((f"{finding.rule}:", place + finding.message))
+        rows.append(("Fix:", finding.fix))
     if outlook:
         if after and after.window.measured_ms:
             number = 1 + [other.stage.name for other in lab.outcomes].index(stage.fixed_by or "")
@@ -80,10 +83,12 @@ def _measured(found: Diagnosis, before: Diagnosis | None) -> str:
     now_ms, before_ms = found.window.measured_ms, before and before.window.measured_ms
     if not now_ms:
         return ""
-    if not before_ms:
+    if before is None or not before_ms:
         return f"{duration(now_ms)} a step"
-    change = "about the same"
-    if now_ms < before_ms * (1 - _LEAST_CHANGE):
+    change, noise_ms = "about the same", step_noise_ms(before.window.instance_ms, found.window.instance_ms) or 0
+    if _LEAST_CHANGE * before_ms < abs(now_ms - before_ms) <= noise_ms:
+        change = f"within the step-to-step noise of {duration(noise_ms)}"
+    elif now_ms < before_ms * (1 - _LEAST_CHANGE):
         change = f"{wording.speedup(before_ms, now_ms)} as fast"
     elif now_ms > before_ms * (1 + _LEAST_CHANGE):
         change = f"{percent(now_ms - before_ms, before_ms)} slower"

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from overlapcheck.analyzers.comparison import Comparison
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity
+from overlapcheck.analyzers.phrases import counted
 from overlapcheck.reports import changes, wording
-from overlapcheck.reports.text import code_parts, counted, duration, printable, printable_lines, shortened
+from overlapcheck.reports.text import code_parts, duration, printable, printable_lines, shortened
 
 # Forges turn these into links, mentions and emoji even after a backslash. A word joiner inside stops that.
 _AUTOLINK = re.compile(r"@(?=\w)|#(?=\d)|:(?=//|[\w+-]+:)|(?i:www(?=\.)|GH(?=-\d))")
@@ -31,25 +32,27 @@ def markdown_report(diagnosis: Diagnosis) -> str:
         ]
         blocks += ["### Fix plan", "\n".join(steps), prose(outlook)]
     serious = [found for found in diagnosis.findings if found.severity is not Severity.NOTE][:_MOST_IN_FULL]
-    for found in serious:
+    in_full = serious or wording.leading_notes(diagnosis)
+    for found in in_full:
         blocks += _finding(found, diagnosis)
-    if rest := diagnosis.findings[len(serious) :]:
-        blocks += ["### Other findings" if serious else "### Notes", _brief(rest, diagnosis)]
+    if rest := diagnosis.findings[len(in_full) :]:
+        blocks += ["### Other findings", _brief(rest, diagnosis)]
     if diagnosis.safety is not None:
         blocks.append(f"**Races:** {prose(diagnosis.safety.summary)}")
     return _document(blocks, diagnosis.caveats)
 
 
 def markdown_comparison(comparison: Comparison, names: tuple[str, str]) -> str:
+    outcome, headline = wording.split_headline(comparison.outcome, changes.headline(comparison))
     blocks = [
-        f"## overlapcheck: {comparison.outcome}",
-        f"**{prose(changes.headline(comparison))}**",
+        f"## overlapcheck: {outcome}",
+        f"**{prose(headline)}**",
         f"{code(names[0])} → {code(names[1])} · {prose(' · '.join(changes.context(comparison)))}",
         table(("", "Before", "After"), changes.figures(comparison)),
         prose(changes.gains(comparison) or ""),
     ]
     for title, findings, diagnosis in changes.groups(comparison):
-        blocks += [f"### {title}", _brief(findings, diagnosis)]
+        blocks += [f"### {title}", _brief(findings, diagnosis, with_fixes=diagnosis is comparison.after)]
     return _document(blocks, comparison.caveats)
 
 
@@ -115,7 +118,7 @@ def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
     yield from (f"**Assumes:** {prose(assumption)}" for assumption in finding.assumptions)
 
 
-def _brief(findings: Sequence[Finding], diagnosis: Diagnosis) -> str:
+def _brief(findings: Sequence[Finding], diagnosis: Diagnosis, with_fixes: bool = True) -> str:
     lines = []
     for found in findings[:_MOST_IN_BRIEF]:
         details = ", ".join(filter(None, [found.severity, wording.saving(found, diagnosis)]))
@@ -124,6 +127,7 @@ def _brief(findings: Sequence[Finding], diagnosis: Diagnosis) -> str:
             f"  - {prose(party.role.capitalize())}: {prose(wording.participant(party))} {code(str(party.location))}"
             for party in found.participants
         ]
+        lines += [f"  - **Fix:** {prose(found.fix)}"] if with_fixes else []
     if len(findings) > _MOST_IN_BRIEF:
         lines.append(f"- and {counted(len(findings) - _MOST_IN_BRIEF, 'more finding')}")
     return "\n".join(lines)

@@ -21,6 +21,7 @@ from markupsafe import Markup, escape
 
 from overlapcheck import __version__
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding
+from overlapcheck.analyzers.phrases import counted
 from overlapcheck.errors import OverlapcheckError
 from overlapcheck.reports import text, wording
 from overlapcheck.reports.timeline import DETAIL_ROWS, dataset, has_timeline, in_timeline
@@ -125,7 +126,7 @@ def _environment() -> jinja2.Environment:
         "version": __version__,
         "wording": wording,
         "percent": text.percent,
-        "counted": text.counted,
+        "counted": counted,
         "in_timeline": in_timeline,
         "style": Markup((assets / "page.css").read_text(encoding="utf-8")),
         "script": Markup(script),

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from overlapcheck.analyzers.diagnosis import Safety
-from overlapcheck.reports.text import counted, shortened
+from overlapcheck.analyzers.phrases import counted
+from overlapcheck.reports.text import shortened
 
 _MOST_NODES, _MOST_BUFFERS, _MOST_HOLDS = 120, 16, 40
 _NODE_WIDTH, _NODE_HEIGHT, _COLUMN, _GRAPH_ROW = 128, 36, 152, 64

@@ -14,48 +14,63 @@ from overlapcheck.reports.text import duration, duration_pair, percent
 from overlapcheck.sweep import Measurement, Sweep, is_slower, new_findings
 
 _BAR_CELLS, _MOST_OPEN = 16, 3
-_SATURATED = 0.85
+_SATURATED, _MOSTLY_IDLE = 0.85, 0.1
+_UNLIKE = (
+    "No best value: the step found in each run holds a different number of kernels. "
+    'Mark one with `nvtx.annotate("step")`, or pass `--whole`.'
+)
 
 
 def headline(sweep: Sweep) -> str:
-    index = sweep.best()
+    index, contenders = sweep.best(), [sweep.measured[index] for index in sweep.contenders()]
+    if index is None:
+        return _UNLIKE if contenders else "No best value: every point is unsafe or inconclusive."
     best, label = sweep.measured[index], sweep.points[index].trial.label
-    slowest = max(sweep.measured.values(), key=lambda found: found.step_ms)
-    if len(sweep.measured) == 1:
-        return f"Only {label} was measured: {duration(best.step_ms)}."
+    slowest = max(contenders, key=lambda found: found.step_ms)
+    if len(contenders) == 1:
+        return f"Only {label} {'was measured' if len(sweep.measured) == 1 else 'counts'}: {duration(best.step_ms)}."
     if not is_slower(slowest, best):
-        return f"No value is faster than {label}, at {duration(best.step_ms)}."
+        which = "value" if len(contenders) == len(sweep.measured) else "value that counts"
+        return f"No {which} is faster than {label}, at {duration(best.step_ms)}."
     gain = wording.speedup(slowest.step_ms, best.step_ms)
     return f"Best: {label}, at {duration(best.step_ms)}, {gain} as fast as the slowest."
 
 
+def context(sweep: Sweep) -> str:
+    best = sweep.best()
+    return sweep.measured[min(sweep.measured) if best is None else best].context
+
+
 def explanations(sweep: Sweep) -> list[tuple[str, str]]:
-    """Why less is worse, why more is no better, and what would still help, each with a label."""
-    index, order = sweep.best(), sweep.order()
-    best = sweep.measured[index]
-    if order is None:
-        sides = {"Others:": [other for other in sweep.measured if other != index]}
-    else:
-        sides = {"Less:": order[: order.index(index)], "More:": order[order.index(index) + 1 :]}
+    """Why less is worse, why more is no better, what would still help and what does not count, each with a label."""
+    best = sweep.best()
+    rows = [] if best is None else _beside_the_best(sweep, best)
+    for index, found in sweep.measured.items():
+        label = sweep.points[index].trial.label
+        if found.verdict is Verdict.UNSAFE:
+            rows.append(("Unsafe:", f"{label} has an error, so its time does not count: {_rules(found)}."))
+        elif found.verdict is Verdict.INCONCLUSIVE:
+            rows.append(("In doubt:", f"The time of {label} does not count. {found.headline}"))
+    rows += [("Failed:", f"{point.trial.label}. {point.failure}") for point in sweep.points if point.failure]
+    if sweep.interrupted:
+        rows.append(("Stopped:", "The sweep was interrupted, and the remaining values were not run."))
+    return rows
+
+
+def _beside_the_best(sweep: Sweep, index: int) -> list[tuple[str, str]]:
+    best, contenders = sweep.measured[index], sweep.contenders()
+    less, more = contenders[: contenders.index(index)], contenders[contenders.index(index) + 1 :]
+    sides = {"Others:": less + more} if sweep.order() is None else {"Less:": less, "More:": more}
     rows = []
     for label, others in sides.items():
         if others:
             worst = max(others, key=lambda other: sweep.measured[other].step_ms)
             rows.append((label, _comparison(sweep.points[worst].trial.label, sweep.measured[worst], best)))
-    rows += [
-        ("Unsafe:", f"{sweep.points[other].trial.label} has an error, so its time does not count: {_rules(found)}.")
-        for other, found in sweep.measured.items()
-        if found.verdict is Verdict.UNSAFE
-    ]
-    rows += [
+    return rows + [
         ("Still open:", f"{wording.titled(found)}. {found.fix}")
         for found in best.findings[:_MOST_OPEN]
         if found.severity is not Severity.NOTE
     ]
-    rows += [("Failed:", f"{point.trial.label}. {point.failure}") for point in sweep.points if point.failure]
-    if sweep.interrupted:
-        rows.append(("Stopped:", "The sweep was interrupted, and the remaining values were not run."))
-    return rows
 
 
 def _comparison(label: str, other: Measurement, best: Measurement) -> str:
@@ -72,6 +87,8 @@ def _comparison(label: str, other: Measurement, best: Measurement) -> str:
     busy_ms, best_busy_ms = other.engine_use[lane] * other.step_ms, best.engine_use.get(lane, 0.0) * best.step_ms
     if busy_ms - best_busy_ms > half_the_gap_ms:
         return f"{opening} The {lane} engine's busy time grows from {duration_pair(best_busy_ms, ' to ', busy_ms)}."
+    if other.engine_use[lane] < _MOSTLY_IDLE:
+        return f"{opening} The GPU is mostly idle, so the time goes to the host."
     shares = f"{other.engine_use[lane]:.0%} of the time instead of {best.engine_use.get(lane, 0.0):.0%}"
     return f"{opening} Less of the work overlaps: the {lane} engine is busy {shares}."
 
@@ -118,7 +135,7 @@ def sweep_terminal_report(sweep: Sweep) -> Group:
         cells = [line(cell, "bold green" if index == best else "") for cell in row]
         grid.add_row(*cells[:bar_column], bar, *cells[bar_column:])
     conclusion = [line(headline(sweep), "bold"), labelled(explanations(sweep))]
-    return paragraphs([[line(sweep.measured[best].context, "bold")], [grid], conclusion])
+    return paragraphs([[line(context(sweep), "bold")], [grid], conclusion])
 
 
 def sweep_json_report(sweep: Sweep) -> str:
@@ -126,10 +143,11 @@ def sweep_json_report(sweep: Sweep) -> str:
         {"values": point.trial.values, "failure": point.failure, **_measurement_data(point.measurement)}
         for point in sweep.points
     ]
+    best = sweep.best()
     return to_json(
         {
             "schema": SCHEMA,
-            "best": sweep.points[sweep.best()].trial.values,
+            "best": None if best is None else sweep.points[best].trial.values,
             "headline": headline(sweep),
             "explanations": [" ".join(row) for row in explanations(sweep)],
             "interrupted": sweep.interrupted,

@@ -14,9 +14,10 @@ from rich.text import Text
 
 from overlapcheck.analyzers.comparison import Comparison, Outcome
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Lane, Severity, Verdict
+from overlapcheck.analyzers.phrases import counted
 from overlapcheck.reports import changes, wording
 from overlapcheck.reports.aggregation import step_spans
-from overlapcheck.reports.text import counted, duration, percent, printable, printable_lines, shortened
+from overlapcheck.reports.text import duration, percent, printable, printable_lines, shortened
 
 WIDEST = 110
 VERDICT_STYLES: dict[str, str] = {
@@ -121,7 +122,9 @@ class _Strip:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         ending = f" {self.share:>4}"
         count = max(_LEAST_CELLS, min(_MOST_CELLS, options.max_width - len(self.label) - len(ending)))
-        cells = _cells(self.ops, np.linspace(0, self.length_ns, count + 1))
+        edges_ns = np.linspace(0, self.length_ns, count + 1)
+        own, every = _cells(self.ops.filter("in_window"), edges_ns), _cells(self.ops, edges_ns)
+        cells = "".join("·" if mine == " " != other else mine for mine, other in zip(own, every, strict=True))
         yield Text.assemble(self.label, (cells, self.style), ending, no_wrap=True, overflow="crop")
 
 
@@ -134,7 +137,7 @@ def engine_strips(
         return
     ops = (
         diagnosis.trace.ops.select("device", "start_ns", "end_ns")[timeline.ops["op"]]
-        .with_columns(lane=timeline.ops["lane"].cast(pl.String))
+        .with_columns(lane=timeline.ops["lane"].cast(pl.String), in_window=timeline.ops["instance"] >= 0)
         .filter(pl.col("end_ns") > start_ns, pl.col("start_ns") < end_ns)
         .with_columns(pl.col("start_ns", "end_ns").clip(start_ns, end_ns) - start_ns)
         .sort("start_ns")
@@ -172,9 +175,11 @@ def finding_sections(diagnosis: Diagnosis, verbose: bool) -> Iterator[list[Rende
     """The worst findings in full, then two lines for each of the next. A warning's fix is spelled out once."""
     rest: list[Finding] = []
     shown: list[Finding] = []
+    leading = wording.leading_notes(diagnosis)
     for found in diagnosis.findings:
         repeated = found.severity is Severity.WARNING and any(other.fix == found.fix for other in shown)
-        if verbose or not (found.severity is Severity.NOTE or repeated or len(shown) == _MOST_IN_FULL):
+        minor = found.severity is Severity.NOTE and found not in leading
+        if verbose or not (minor or repeated or len(shown) == _MOST_IN_FULL):
             new_example = all(other.example != found.example for other in shown)
             yield list(finding_in_full(found, wording.saving(found, diagnosis), new_example))
             shown.append(found)
@@ -184,8 +189,9 @@ def finding_sections(diagnosis: Diagnosis, verbose: bool) -> Iterator[list[Rende
     for found in rest[:_MOST_IN_BRIEF]:
         brief.append(finding_title(found, wording.saving(found, diagnosis), brief=True))
         brief.append(_indented(Text(printable(found.message), "dim", no_wrap=True, overflow="ellipsis")))
-    if len(rest) > _MOST_IN_BRIEF:
-        brief.append(line(f"{len(rest) - _MOST_IN_BRIEF:,} more; --verbose shows every finding in full.", "dim"))
+    if rest:
+        more = f"{len(rest) - _MOST_IN_BRIEF:,} more; " if len(rest) > _MOST_IN_BRIEF else ""
+        brief.append(line(f"{more}--verbose shows every finding in full, with its fix.", "dim"))
     yield brief
 
 

@@ -2,6 +2,8 @@
 
 import re
 
+from overlapcheck.analyzers.phrases import three_digits
+
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -30,13 +32,13 @@ def duration(time_ms: float | None) -> str:
     if time_ms is None:
         return "unknown"
     scale, unit = _unit(time_ms)
-    return f"{_figures(time_ms * scale)} {unit}"
+    return f"{three_digits(time_ms * scale)} {unit}"
 
 
 def duration_pair(first_ms: float, joint: str, second_ms: float) -> str:
     """Two times that share a unit: 17.7 → 9.87 ms."""
     scale, unit = _unit(max(abs(first_ms), abs(second_ms)))
-    return f"{_figures(first_ms * scale)}{joint}{_figures(second_ms * scale)} {unit}"
+    return f"{three_digits(first_ms * scale)}{joint}{three_digits(second_ms * scale)} {unit}"
 
 
 def percent(part: float, whole: float) -> str:
@@ -44,15 +46,7 @@ def percent(part: float, whole: float) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def _unit(time_ms: float) -> tuple[float, str]:
     if abs(time_ms) >= 999.5:
         return 1e-3, "s"
     return (1e3, "µs") if 0 < abs(time_ms) < 0.9995 else (1.0, "ms")
-
-
-def _figures(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 99.95 or value == 0 else f"{value:#.3g}"

@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 
 from overlapcheck.analyzers.diagnosis import Cause, Diagnosis, Finding, Lane, Timeline, Verdict
+from overlapcheck.analyzers.phrases import counted
 from overlapcheck.reports import wording
 from overlapcheck.reports.aggregation import Bins, Span, busy_shares, detail_spans, step_spans, touches
 from overlapcheck.reports.tables import ops_table
-from overlapcheck.reports.text import counted, duration, printable, shortened
+from overlapcheck.reports.text import duration, printable, shortened
 from overlapcheck.trace.kinds import CallKind
 
 DETAIL_ROWS = 120_000

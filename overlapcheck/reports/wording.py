@@ -15,10 +15,12 @@ from overlapcheck.analyzers.diagnosis import (
     Severity,
     Verdict,
 )
-from overlapcheck.reports.text import counted, duration, duration_pair, percent, shortened
+from overlapcheck.analyzers.phrases import counted
+from overlapcheck.reports.text import duration, duration_pair, percent, shortened
 from overlapcheck.trace.kinds import Lack
 
 _GRAVE_LACKS = (Lack.GPU_ACTIVITY, Lack.API_CALLS, Lack.EVENT_EDGES)
+_MOST_LEADING_NOTES = 2
 _LIMITS = {"h2d": "uploads", "d2h": "downloads", "host": "the host"}
 
 
@@ -108,6 +110,12 @@ def plan(diagnosis: Diagnosis) -> list[Step]:
 def outside_plan(diagnosis: Diagnosis) -> list[Finding]:
     """Errors and warnings whose fixes the prediction does not include."""
     return [found for found in diagnosis.findings if found.severity is not Severity.NOTE and found.fix_id is None]
+
+
+def leading_notes(diagnosis: Diagnosis) -> list[Finding]:
+    """The notes to spell out. With no warning or error, they are all the advice there is."""
+    only_notes = all(found.severity is Severity.NOTE for found in diagnosis.findings)
+    return list(diagnosis.findings[:_MOST_LEADING_NOTES]) if only_notes else []
 
 
 def speedup(before_ms: float, after_ms: float) -> str:

@@ -135,7 +135,9 @@ def test_project_settings_apply_below_their_folder_and_options_win(command, monk
     assert command("analyze", SLOW, "--range", "step").status == 1
     assert command("analyze", SLOW, "--range", "step", "--fail-on", "error").status == 0
     Path("pyproject.toml").write_text('[tool.overlapcheck]\nignore = ["early-sync"]\n')
-    assert "early-sync" not in command("analyze", SLOW).out
+    ignored = json.loads(command("analyze", SLOW, "--json", "-").out)
+    assert "early-sync" not in [found["rule"] for found in ignored["findings"]]
+    assert "Ignored, and so left out of the verdict: early-sync." in ignored["caveats"]
 
 
 @pytest.mark.parametrize(

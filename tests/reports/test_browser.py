@@ -182,6 +182,8 @@ def test_comparison_shares_one_scale(open_page):
     assert [label for label in labels(page) if label.istitle()] == ["Before", "After"]
     ends = sorted({x for x, _ in layer(page, "step")})
     assert ends == pytest.approx([0, after.window.measured_ms, before.window.measured_ms], rel=0.02)
+    page.fill("[type=search]", "upload")
+    assert page.inner_text(".search output").count("20 · ") == 2
 
 
 def test_races_show_both_views_and_no_times(open_page):

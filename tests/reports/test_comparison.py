@@ -2,12 +2,14 @@ from dataclasses import replace
 
 import polars as pl
 import pytest
-from reportcases import BASELINE, FAST, SLOW, inconclusive, raced, recorded, sourced
+from reportcases import BASELINE, FAST, SLOW, inconclusive, raced, recorded, sourced, with_source
 
 from overlapcheck.analyzers.comparison import Outcome, compare, compare_traces
-from overlapcheck.analyzers.diagnosis import Location, Severity
+from overlapcheck.analyzers.diagnosis import Location, Severity, Verdict
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.gates import comparison_failure
+from overlapcheck.lab import RECORDINGS
+from overlapcheck.trace.octrace import read_octrace
 
 
 def timed(*times_ms):
@@ -98,3 +100,25 @@ def test_unrelated_programs_are_pointed_out():
     trace = recorded(SLOW).trace
     other = replace(trace, ops=trace.ops.with_columns(name=pl.lit("other", pl.Categorical)))
     assert any("no kernel in common" in caveat for caveat in compare_traces(trace, other, Settings()).caveats)
+
+
+def test_a_finding_that_a_comment_silences_is_not_fixed():
+    trace, code = recorded(SLOW).trace, "stream.synchronize()"
+    silenced = with_source(trace, f"{code}  # overlapcheck: ignore[early-sync]")
+    comparison = compare_traces(with_source(trace, code), silenced, Settings())
+    assert ([found.rule for found in comparison.unchecked], comparison.fixed) == (["early-sync"], ())
+    assert "Ignored" in comparison.caveats[0]
+
+
+def test_notes_on_the_memory_system_are_compared_where_both_traces_could_show_them():
+    rows, columns = (read_octrace(RECORDINGS / f"{name}.octrace") for name in ("rows", "columns"))
+    assert [found.rule for found in compare_traces(rows, columns, Settings()).fixed] == ["uncoalesced-access"]
+    assert comparison_failure(compare_traces(columns, rows, Settings()), None, Severity.NOTE)
+    uncounted = replace(columns, counters=columns.counters.clear())
+    assert compare_traces(rows, uncounted, Settings()).fixed == ()
+
+
+def test_a_gate_on_findings_needs_no_times():
+    comparison = compare(raced(), replace(raced(), verdict=Verdict.HEALTHY, findings=()))
+    assert comparison_failure(comparison, None, Severity.ERROR) is None
+    assert comparison_failure(comparison, 0.05, None) == "the comparison is inconclusive"

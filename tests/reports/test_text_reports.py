@@ -11,13 +11,17 @@ from markdown_it import MarkdownIt
 from reportcases import AWKWARD, BASELINE, FAST, SLOW, awkward, inconclusive, raced, recorded, sourced
 
 from overlapcheck.analyzers.comparison import compare
+from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Location, Severity, Verdict
+from overlapcheck.analyzers.settings import Settings
+from overlapcheck.lab import RECORDINGS
 from overlapcheck.reports import markdown
 from overlapcheck.reports.html import html_comparison, html_report
 from overlapcheck.reports.json import json_comparison, json_report
 from overlapcheck.reports.markdown import markdown_comparison, markdown_report
 from overlapcheck.reports.terminal import plain_text, terminal_comparison, terminal_report
 from overlapcheck.reports.text import duration, duration_pair, printable
+from overlapcheck.trace.octrace import read_octrace
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 MARKUP = st.lists(st.sampled_from([*"`*_[]()<>|\\#-+=!~&@$:. \n\x1b", "a", "1", "&lt;", "```", "<b>"])).map("".join)
@@ -70,10 +74,33 @@ def test_several_fixes_get_a_plan():
 def test_notes_are_brief_until_asked_for():
     diagnosis = sourced()
     notes = tuple(replace(diagnosis.findings[0], severity=Severity.NOTE, fix=f"Remedy {n}.") for n in range(9))
-    noted = replace(diagnosis, findings=notes, plan=())
+    noted = replace(diagnosis, findings=(diagnosis.findings[0], *notes))
     assert "Remedy" not in terminal(noted)
     assert "4 more" in terminal(noted)
     assert terminal(noted, verbose=True).count("Remedy") == 9
+
+
+def test_a_note_with_nothing_worse_beside_it_is_spelled_out():
+    diagnosis = diagnose(read_octrace(RECORDINGS / "l2-overfull.octrace"))
+    for report in (terminal, markdown_report, visible_html):
+        assert "Use a hit ratio of" in report(diagnosis)
+        assert "Nothing to fix" not in report(diagnosis)
+
+
+def test_work_from_outside_the_window_is_not_shaded_as_the_windows_own():
+    diagnosis = diagnose(read_octrace(RECORDINGS / "priority-equal.octrace"), Settings(range="step"))
+    strip = next(row for row in terminal(diagnosis).splitlines() if row.startswith("  compute"))
+    assert strip.count("·") > 5 * strip.count("█")
+
+
+def test_a_faster_program_with_a_new_race_is_called_unsafe():
+    race = raced()
+    racy = replace(recorded(FAST), verdict=race.verdict, headline=race.headline, findings=race.findings)
+    comparison = compare(recorded(SLOW), racy)
+    assert comparison.change < 0
+    assert "## overlapcheck: unsafe" in markdown_comparison(comparison, ("a", "b"))
+    assert 'class="badge unsafe"' in html_comparison(comparison, ("a", "b"))
+    assert "Faster" not in plain_text(terminal_comparison(comparison))
 
 
 def test_json_has_the_promised_keys():
@@ -120,7 +147,7 @@ def test_a_race_pass_is_never_timed(report):
 @pytest.mark.parametrize("side", [inconclusive, raced])
 def test_comparisons_cope_with_no_times(side):
     for comparison in (compare(recorded(SLOW), side()), compare(side(), recorded(SLOW))):
-        assert json.loads(json_comparison(comparison))["outcome"] == "inconclusive"
+        assert json.loads(json_comparison(comparison))["comparable"] is False
         assert "cannot be compared" in plain_text(terminal_comparison(comparison))
         assert "cannot be compared" in markdown_comparison(comparison, ("a", "b"))
         assert "cannot be compared" in html_comparison(comparison, ("a", "b"))

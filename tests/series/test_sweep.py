@@ -1,13 +1,17 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from overlapcheck.analyzers.comparison import Extent
 from overlapcheck.analyzers.diagnosis import Confidence, Finding, Lane, Location, Severity, Verdict
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.cli.main import main
 from overlapcheck.errors import OverlapcheckError, RecordingError
-from overlapcheck.reports.sweep import explanations, headline
+from overlapcheck.reports.series_html import sweep_html_report
+from overlapcheck.reports.sweep import explanations, headline, sweep_json_report, sweep_terminal_report
+from overlapcheck.reports.terminal import plain_text
 from overlapcheck.sweep import Measurement, Point, Sweep, plan_trials, run_sweep
 from overlapcheck.trace.model import TraceInfo, make_trace
 from overlapcheck.trace.octrace import read_octrace
@@ -64,6 +68,19 @@ def test_an_unsafe_point_never_wins():
     sweep = sweep_of({"a": measured(12), "b": measured(10, rule="missing-edge", verdict=Verdict.UNSAFE)})
     assert sweep.best() == 0
     assert "missing-edge" in dict(explanations(sweep))["Unsafe:"]
+
+
+def test_an_inconclusive_point_never_wins():
+    sweep = sweep_of({1: measured(12), 2: measured(2, verdict=Verdict.INCONCLUSIVE)})
+    assert headline(sweep) == "Only n=1 counts: 12.0 ms."
+    assert list(dict(explanations(sweep))) == ["In doubt:"]
+
+
+def test_steps_that_hold_different_work_name_no_best():
+    sweep = sweep_of({n: replace(measured(10 * n), extent=Extent(kernels=n)) for n in (1, 2, 4)})
+    assert json.loads(sweep_json_report(sweep))["best"] is None
+    for report in (plain_text(sweep_terminal_report(sweep)), sweep_html_report(sweep, "p.py")):
+        assert "No best value" in report
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,9 @@ function drawIdle(sketch, row, zero) {
     sketch.rectangle(sketch.fill(item.tone, row.minor ? 0.35 : 0.9, 1), start, end, bottom - 2.5, bottom);
     if (row.minor) continue;
     sketch.rectangle(sketch.fill(item.tone, 0.12, 1), start, end, row.top, bottom);
-    if (end - start > 90 * sketch.pixel) sketch.label(item.label, "muted", start, end, row.top + row.height / 2 - 1);
+    const middle = (Math.max(start, sketch.from) + Math.min(end, sketch.to)) / 2 + zero;
+    const covered = () => [...barsBetween(row.bars, middle, middle)].length; // by work from outside the window
+    if (end - start > 90 * sketch.pixel && !covered()) sketch.label(item.label, "muted", start, end, row.top + row.height / 2 - 1);
   }
   if (row.minor) return;
   columns.addBins(row.idleBins, 0.12, zero);

@@ -118,11 +118,15 @@ class TimelineView {
     const { trace } = panel;
     const evidence = trace.evidence[number];
     if (!evidence) return;
-    const rows = [...evidence.ops.map((index) => trace.ops[index]), ...evidence.calls.map((index) => trace.calls[index])];
+    const ops = evidence.ops.map((index) => trace.ops[index]);
+    const [start, end] = trace.steps[trace.typical];
+    // A host that runs far ahead makes its calls many steps before their operations.
+    const apart = ops.length && Math.min(...ops.map((op) => op.start)) - evidence.span[0] > end - start;
+    const rows = apart ? ops : [...ops, ...evidence.calls.map((index) => trace.calls[index])];
     this.selected = null;
     this.evidence = rows.sort((a, b) => a.start - b.start).slice(0, MOST_OUTLINED);
     const cut = rows.length > MOST_OUTLINED;
-    const span = cut ? [rows[0].start, Math.max(...this.evidence.map((row) => row.end))] : evidence.span;
+    const span = cut || apart ? [rows[0].start, Math.max(...this.evidence.map((row) => row.end))] : evidence.span;
     const what = cut ? "Outlined: the beginning of the evidence for " : "Outlined: the evidence for ";
     this.goToStepAt(trace, (span[0] + span[1]) / 2);
     this.find(".selection").replaceChildren(element("p", "", what, element("b", "", evidence.title)));
@@ -152,12 +156,13 @@ class TimelineView {
 
   search(query) {
     const wanted = query.trim().toLowerCase();
-    const found = wanted ? this.traces.flatMap((trace) => trace.ops.filter((op) => op.name.toLowerCase().includes(wanted))) : null;
-    this.matches = found && new Set(found);
-    const total = duration(found?.reduce((sum, op) => sum + op.end - op.start, 0) ?? 0);
-    const partly = this.traces.some((trace) => trace.detail) ? " drawn" : "";
-    const count = found && (found.length ? `${found.length.toLocaleString("en-US")}${partly} · ${total}` : "no match");
-    this.find(".search output").textContent = count ?? "";
+    const found = wanted ? this.traces.map((trace) => trace.ops.filter((op) => op.name.toLowerCase().includes(wanted))) : [];
+    this.matches = wanted ? new Set(found.flat()) : null;
+    const counts = found.map((ops, index) => {
+      const total = duration(ops.reduce((sum, op) => sum + op.end - op.start, 0));
+      return ops.length ? `${ops.length.toLocaleString("en-US")}${this.traces[index].detail ? " drawn" : ""} · ${total}` : "no match";
+    });
+    this.find(".search output").textContent = counts.join(" → ");
     this.draw();
   }
 
