@@ -201,11 +201,67 @@ static bool case18_spinning() {
     return cudaDeviceSynchronize() == cudaSuccess;
 }
 
+// Copies 16 rows in each of 32 slices of a volume with 128 by 128 by 64 values.
+static cudaMemcpy3DParms box(float *to, const float *from, size_t row, size_t slice) {
+    cudaMemcpy3DParms copy = {};
+    copy.dstPtr = {to, 512, 512, 128}, copy.srcPtr = {const_cast<float *>(from), 512, 512, 128};
+    copy.dstPos = copy.srcPos = {0, row, slice};
+    copy.extent = {512, 16, 32}, copy.kind = cudaMemcpyDefault;
+    return copy;
+}
+
+static bool boxes_that_meet() {
+    float *x = device(), *source = pinned(1), *result = pinned(0);
+    cudaStream_t up = stream(), down = stream();
+    cudaMemcpy3DParms in = box(x, source, 0, 0), out = box(result, x, 15, 31);
+    cudaMemcpy3DAsync(&in, up); // race: missing-edge
+    if (fixed) edge(up, down);
+    cudaMemcpy3DAsync(&out, down); // race: missing-edge
+    cudaDeviceSynchronize();
+    return std::count(result, result + N, 1.0f) == 128;
+}
+
+static bool case18_boxes() {
+    float *x = device(), *source = pinned(1), *result = pinned(0);
+    for (size_t row : {0, 16}) {
+        cudaStream_t lane = stream();
+        cudaMemcpy3DParms in = box(x, source, row, 8), out = box(result, x, row, 8);
+        cudaMemcpy3DAsync(&in, lane);
+        cudaMemcpy3DAsync(&out, lane);
+    }
+    cudaDeviceSynchronize();
+    return std::count(result, result + N, 1.0f) == 2 * 128 * 16 * 32;
+}
+
+static bool registered_memory() {
+    float *x = device(1), *result = (float *)aligned_alloc(4096, BYTES);
+    cudaHostRegister(result, BYTES, cudaHostRegisterDefault);
+    cudaStream_t side = stream();
+    cudaMemcpyAsync(result, x, BYTES, cudaMemcpyDeviceToHost, side); // race: host-race
+    if (fixed) cudaStreamSynchronize(side);
+    float middle = result[N / 2]; // race: host-race
+    cudaStreamSynchronize(side);
+    return middle == 1;
+}
+
+static bool batched_copies() {
+    float *parts[] = {device(), device()}, *sources[] = {pinned(1), pinned(1)}, *y = device();
+    size_t sizes[] = {BYTES, BYTES};
+    cudaMemcpyAttributes order = {cudaMemcpySrcAccessOrderStream};
+    cudaStream_t up = stream(), side = stream();
+    cudaMemcpyBatchAsync(parts, sources, sizes, 2, order, up); // race: missing-edge
+    if (fixed) edge(up, side);
+    scale<<<256, 256, 0, side>>>(y, parts[1], 2, N); // race: missing-edge
+    return holds(y, 2);
+}
+
 int main(int count, char **words) {
     const std::map<std::string, bool (*)()> cases = {
         {"case11", case11}, {"case12", case12}, {"case13", case13}, {"case14", case14}, {"case15", case15},
         {"case16", case16}, {"case17", case17}, {"case18_columns", case18_columns}, {"case18_padding", case18_padding},
         {"case18_handler", case18_handler}, {"case18_spinning", case18_spinning},
+        {"boxes_that_meet", boxes_that_meet}, {"case18_boxes", case18_boxes}, {"registered_memory", registered_memory},
+        {"batched_copies", batched_copies},
     };
     fixed = count > 2;
     for (char *name = strtok(words[1], ","); name; name = strtok(nullptr, ",")) {
