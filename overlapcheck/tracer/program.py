@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
@@ -16,7 +16,8 @@ from overlapcheck.errors import RecordingError
 
 _PYTHON_NAME = re.compile(r"python[\d.]*t?")
 _LAUNCHER = re.compile(r"python[\d.]*t?|torchrun|accelerate|deepspeed|mpirun|mpiexec|srun|uv|env")
-_FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_FORWARDED = (*_STOPPING, "SIGUSR1", "SIGUSR2")
 
 
 def users_python(chosen: str | Path | None, environment: Mapping[str, str]) -> str:
@@ -85,10 +86,14 @@ def run_to_end(
     stdout: int | None,
     stdin: int | None = None,
     stderr: int | None = None,
+    on_stop: Callable[[], None] = lambda: None,
 ) -> int:
-    """Returns the exit status, or minus the signal that ended the program."""
+    """Returns the exit status, or minus the signal that ended the program.
+
+    `on_stop` is called at each signal that asks the program to stop. The status hides one that the program handles.
+    """
     children: list[subprocess.Popen[bytes]] = []
-    with _signals_forwarded(children):
+    with _signals_forwarded(children, on_stop):
         try:
             children.append(
                 subprocess.Popen(command, env=environment, stdin=stdin, stdout=stdout, stderr=stderr, close_fds=False)
@@ -104,7 +109,7 @@ def run_to_end(
 
 
 @contextmanager
-def _signals_forwarded(children: Sequence[subprocess.Popen[bytes]]) -> Iterator[None]:
+def _signals_forwarded(children: Sequence[subprocess.Popen[bytes]], on_stop: Callable[[], None]) -> Iterator[None]:
     """A signal sent to the whole process group, as Ctrl-C is, has reached the program already and must not go twice."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -113,6 +118,8 @@ def _signals_forwarded(children: Sequence[subprocess.Popen[bytes]]) -> Iterator[
     witness = _Witness(numbers)
 
     def forward(number: int, _frame: FrameType | None) -> None:
+        if signal.Signals(number).name in _STOPPING:
+            on_stop()
         if not witness.also_got(number):
             for child in children:
                 with suppress(ProcessLookupError):

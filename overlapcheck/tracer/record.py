@@ -1,6 +1,7 @@
 """Records an unmodified program."""
 
 import dataclasses
+import math
 import os
 import signal
 import sys
@@ -13,9 +14,9 @@ from typing import Literal
 from overlapcheck.errors import RecordingError
 from overlapcheck.trace.model import Trace
 from overlapcheck.tracer.capture import Capture
-from overlapcheck.tracer.cupti.decode import capture_finished, decode_spools
+from overlapcheck.tracer.cupti.decode import capture_finished, decode_spools, failure
 from overlapcheck.tracer.cupti.launch import collector_path, cupti_candidates, cupti_environment, race_environment
-from overlapcheck.tracer.cupti.spool import read_spools
+from overlapcheck.tracer.cupti.spool import Spool, read_spools
 from overlapcheck.tracer.machine import WITHOUT_A_GPU, Machine, examine, spool_folder
 from overlapcheck.tracer.program import full_command, interpreter_of, program_name, run_to_end, users_python
 
@@ -23,6 +24,7 @@ Recorder = Literal["auto", "cupti", "events"]
 
 _DECIDE_WHAT_WORKS = ("CUDA_VISIBLE_DEVICES", "CUDA_INJECTION64_PATH", "LD_LIBRARY_PATH")
 _KILLED_BY = 128  # what a shell adds to a signal's number
+_STOPPED_ON_PURPOSE = {_KILLED_BY + number for number in (1, 2, 3, 9, 15)}  # HUP, INT, QUIT, KILL and TERM
 
 
 def _to_stderr(sentence: str) -> None:
@@ -52,6 +54,10 @@ class Recording:
     trace: Trace
     exit_status: int
     """As a shell reports it: 128 plus the signal's number if one ended the program."""
+    stopped: bool = False
+    """A signal ended the program on purpose, or asked it to end."""
+    capture_finished: bool = False
+    """The capture reached the end that was set for it."""
 
 
 def record_program(command: Sequence[str], options: RecordOptions = RecordOptions()) -> Recording:
@@ -59,23 +65,33 @@ def record_program(command: Sequence[str], options: RecordOptions = RecordOption
     full, environment, cupti, machine = _prepare(command, options)
     fallback = _choose_recorder(machine, options)
     collector, folder_of_program, started_s = collector_path(), Path.cwd(), time.time()
+    stops_ns: list[int] = []
+
+    def on_stop() -> None:
+        stops_ns.append(time.monotonic_ns())
+
     with spool_folder() as folder:
         if collector and cupti and not fallback:
             environment |= cupti_environment(collector, cupti, folder, options.capture, options.races)
             environment |= race_environment(environment) if options.races else {}
-            status = run_to_end(full, environment, options.stdout, options.stdin, options.stderr)
+            status = run_to_end(full, environment, options.stdout, options.stdin, options.stderr, on_stop)
             spools = read_spools(folder)
-            trace, cut_short = decode_spools(spools, folder_of_program, started_s), not capture_finished(spools)
+            trace, finished = decode_spools(spools, folder_of_program, started_s), capture_finished(spools)
             trace = _with_info(trace, call_overhead_ns=machine.call_overhead_ns, race_pass=options.races)
+            if options.races:
+                gap = _gap_in_race_pass(spools, min(stops_ns, default=math.inf))
+                trace = _with_info(trace, incomplete=gap or trace.info.incomplete)
         else:
-            (status, trace), cut_short = _record_events(full, environment, folder, options), True
+            (status, trace), finished = _record_events(full, environment, folder, options, on_stop), False
+    status_explains = not finished and not (options.races and stops_ns)
     trace = _with_info(
         trace,
         program=program_name(command),
-        incomplete=_why_incomplete(status if cut_short else 0, trace.info.incomplete),
+        incomplete=_why_incomplete(status if status_explains else 0, trace.info.incomplete),
         notices=(*filter(None, [fallback]), *trace.info.notices),
     )
-    return Recording(trace, status if status >= 0 else _KILLED_BY - status)
+    exit_status = status if status >= 0 else _KILLED_BY - status
+    return Recording(trace, exit_status, bool(stops_ns) or exit_status in _STOPPED_ON_PURPOSE, finished)
 
 
 def check_recordable(command: Sequence[str], options: RecordOptions) -> None:
@@ -126,14 +142,28 @@ def _choose_recorder(machine: Machine, options: RecordOptions) -> str | None:
 
 
 def _record_events(
-    command: Sequence[str], environment: dict[str, str], folder: Path, options: RecordOptions
+    command: Sequence[str],
+    environment: dict[str, str],
+    folder: Path,
+    options: RecordOptions,
+    on_stop: Callable[[], None],
 ) -> tuple[int, Trace]:
     from overlapcheck.tracer.events.decode import decode_events
     from overlapcheck.tracer.events.launch import events_environment
 
     added = events_environment(folder, options.capture, environment)
-    status = run_to_end(command, environment | added, options.stdout)
+    status = run_to_end(command, environment | added, options.stdout, on_stop=on_stop)
     return status, decode_events(folder)
+
+
+def _gap_in_race_pass(spools: Sequence[Spool], stopped_ns: float) -> str | None:
+    """Timing holds for the part that was recorded. Finding no race means something only if no part is missing."""
+    if problem := failure(spools):
+        return f"a process could not be recorded: {problem}"
+    # A program that unwinds after a signal closes its last step and stops the profiler, which also ends a capture.
+    if stopped_ns < math.inf and not capture_finished(spools, before_ns=stopped_ns):
+        return "the program was stopped by a signal. To check part of a long job, end the capture with --steps"
+    return None
 
 
 def _why_incomplete(status: int, recorders_reason: str | None) -> str | None:

@@ -1,6 +1,7 @@
 """Turns the collector's files into a Trace."""
 
 import dataclasses
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -29,8 +30,13 @@ def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | 
     stacks = resolve_stacks(spools, folder, started_s)
     parts: dict[str, list[pl.DataFrame]] = defaultdict(list)
     device_of_uuid: dict[int, int] = {}
+    unchecked = 0
     for index, spool in enumerate(spools):
-        for name, table in _process_tables(spool, stacks, index, device_of_uuid).items():
+        calls = tables.calls_table(spool, stacks.site_of_stack[index])
+        calls = lend_backward_sites(calls, stacks.through(index, "torch/autograd/__init__.py"))
+        ops = tables.ops_table(spool, calls).filter(pl.col("name") != memory.PROBE_KERNEL)
+        unchecked += _unchecked_submissions(spool, calls, ops) if spool.noted("races") else 0
+        for name, table in _process_tables(spool, calls, ops, stacks.site_of_stack[index], device_of_uuid).items():
             parts[name].append(conform(table.with_columns(pid=spool.pid), TABLES[name]))
     joined = {name: pl.concat(frames) for name, frames in parts.items()}
     if joined:
@@ -43,7 +49,7 @@ def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | 
         source=SOURCE,
         library=stacks.library,
         lacks=_lacks(trace, all_spools),
-        incomplete=_why_incomplete(all_spools),
+        incomplete=_why_incomplete(all_spools, unchecked),
         dropped_records=sum(note.number for spool in spools for note in spool.noted("dropped")),
         cuda_environment={note.key: note.text for spool in spools for note in spool.notes if note.key in _VARIABLES},
         race_pass=any(spool.noted("races") for spool in all_spools),
@@ -58,10 +64,13 @@ def failure(spools: Sequence[Spool]) -> str | None:
     return next((note.text for spool in spools for note in spool.noted("failure")), None)
 
 
-def capture_finished(spools: Sequence[Spool]) -> bool:
-    """Every process reached the capture's end, so it does not matter how the program ended afterwards."""
+def capture_finished(spools: Sequence[Spool], before_ns: float = math.inf) -> bool:
+    """Every process reached the capture's end, so it does not matter how the program ended afterwards.
+
+    `before_ns` is on the monotonic clock.
+    """
     working = [spool for spool in spools if not spool.tables[Record.CALL].is_empty()]
-    return bool(working) and all(spool.noted("ended") for spool in working)
+    return bool(working) and all(any(note.number < before_ns for note in spool.noted("ended")) for spool in working)
 
 
 def _with_distinct_pids(spools: list[Spool]) -> list[Spool]:
@@ -74,11 +83,8 @@ def _with_distinct_pids(spools: list[Spool]) -> list[Spool]:
 
 
 def _process_tables(
-    spool: Spool, stacks: Stacks, index: int, device_of_uuid: dict[int, int]
+    spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, site_of_stack: memory.Sites, device_of_uuid: dict[int, int]
 ) -> dict[str, pl.DataFrame]:
-    calls = tables.calls_table(spool, stacks.site_of_stack[index])
-    calls = lend_backward_sites(calls, stacks.through(index, "torch/autograd/__init__.py"))
-    ops = tables.ops_table(spool, calls).filter(pl.col("name") != memory.PROBE_KERNEL)
     last_times = [calls["end_ns"].max(), ops["end_ns"].max(), spool.tables[Record.RANGE]["time_ns"].max()]
     end_ns = max((time for time in last_times if isinstance(time, int)), default=0)
     lost_from_ns = _first_lost_call_ns(calls, ops)
@@ -92,8 +98,8 @@ def _process_tables(
     device = pl.col("ordinal").replace(numbers).alias("device")
     return {
         "calls": calls,
-        "allocations": memory.allocations_table(spool, stacks.site_of_stack[index]),
-        "accesses": memory.accesses_table(spool, calls, stacks.site_of_stack[index]),
+        "allocations": memory.allocations_table(spool, site_of_stack),
+        "accesses": memory.accesses_table(spool, calls, site_of_stack),
         "ops": ops.with_columns(device),
         "ranges": tables.ranges_table(spool, end_ns),
         "streams": tables.streams_table(spool, ops),
@@ -114,6 +120,17 @@ def _first_lost_call_ns(calls: pl.DataFrame, ops: pl.DataFrame) -> int | None:
     return lost["start_ns"][0] if lost.height else None
 
 
+def _unchecked_submissions(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame) -> int:
+    """How many of a race pass's calls made work that has no GPU record, and so cannot be judged."""
+    submits = calls.filter(pl.col("kind").is_in(_MAKES_WORK), pl.col("result") == 0)
+    lost = ~pl.col("correlation").is_in(ops["correlation"].implode())
+    touching = pl.concat(spool.tables[record]["correlation"] for record in (Record.ACCESS, Record.ARGUMENT))
+    # Every kernel leaves a record. Some copies and graphs leave none, so those count only where the records have ended.
+    in_tail = (~lost).cum_sum(reverse=True) == 0
+    expected = (pl.col("kind") == CallKind.LAUNCH) | (in_tail & pl.col("correlation").is_in(touching.implode()))
+    return submits.filter(lost & expected).height
+
+
 def _from_zero(joined: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
     """The clock counts from the machine's boot, which is nobody's business."""
     timed = [name for name in joined if "start_ns" in TABLES[name]]
@@ -123,12 +140,17 @@ def _from_zero(joined: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
     return joined | {name: joined[name].with_columns(shifted) for name in timed} | {"accesses": accesses}
 
 
-def _why_incomplete(spools: Sequence[Spool]) -> str | None:
+def _why_incomplete(spools: Sequence[Spool], unchecked: int) -> str | None:
     if any(spool.status == Status.NO_SPACE for spool in spools):
         return "the disk ran out of space, so recording stopped while the program went on; set TMPDIR to a larger one"
     cut = [spool for spool in spools if spool.status == Status.OPEN and not spool.tables[Record.CALL].is_empty()]
     if cut and not capture_finished(cut):
         return f"{'a process was' if len(cut) == 1 else f'{len(cut)} processes were'} killed, or still running"
+    if unchecked:
+        return (
+            f"the GPU's records are missing for {unchecked:,} of its launches and copies. "
+            "Have the program wait for the GPU before it ends"
+        )
     return None
 
 
