@@ -25,6 +25,16 @@ def reason_not_to_judge(trace: Trace) -> str | None:
     """A lost wait would look like a race, and a lost access like none."""
     if trace.info.dropped_records:
         return f"the race pass dropped {counted(trace.info.dropped_records, 'record')}. Record a shorter stretch."
+    lack = _what_is_lacking(trace)
+    return lack and (_cut_short(trace) or lack)
+
+
+def _cut_short(trace: Trace) -> str | None:
+    incomplete = trace.info.incomplete
+    return f"the race pass is incomplete: {incomplete.rstrip('.')}." if incomplete else None
+
+
+def _what_is_lacking(trace: Trace) -> str | None:
     if not (trace.ops["kind"] != OpKind.MIGRATION).any():
         return "the race pass recorded no GPU work."
     if trace.calls.is_empty() or Lack.EVENT_EDGES in trace.info.lacks:
@@ -36,9 +46,8 @@ def reason_not_to_judge(trace: Trace) -> str | None:
 
 def reason_not_to_clear(races: Races) -> str | None:
     """Why finding no race would not mean that there is none."""
-    incomplete = races.trace.info.incomplete
-    if incomplete:
-        return f"the race pass is incomplete: {incomplete.rstrip('.')}."
+    if reason := _cut_short(races.trace):
+        return reason
     if races.memory.uses.by_host.all():
         return "the race pass could not tie its memory accesses to GPU work."
     return None
