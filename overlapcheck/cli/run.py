@@ -1,5 +1,6 @@
 import sys
 import tempfile
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,6 +13,7 @@ from overlapcheck.reports.text import printable
 
 if TYPE_CHECKING:
     from overlapcheck.trace.model import Trace
+    from overlapcheck.tracer.record import Recording, RecordOptions
 
 PROGRAM_OWNS_ITS_OPTIONS = {"allow_interspersed_args": False}
 
@@ -75,7 +77,6 @@ def run(
     from overlapcheck.tracer.capture import Capture
     from overlapcheck.tracer.program import program_name
     from overlapcheck.tracer.record import RecordOptions, record_program
-    from overlapcheck.tracer.two_passes import record_timing_and_races
 
     if output == STANDARD_OUTPUT:
         raise OverlapcheckError("A trace cannot go to standard output. Give --output a file name.")
@@ -99,7 +100,7 @@ def run(
     stdout = 2 if request.takes_stdout else None
     how = RecordOptions(recorder.value, python, stdout=stdout, races=races_only, capture=capture)
     add_counters = counter_source(ncu, kernels, command, how, request.settings)
-    recording = (record_timing_and_races if races else record_program)(command, how)
+    recording = _record_twice(command, how, output) if races else record_program(command, how)
     trace, failed = recording.trace, recording.exit_status
     if failed and trace.calls.is_empty():  # an earlier, useful trace is worth more than an empty one
         print(f"overlapcheck: nothing was recorded: {trace.info.incomplete}.", file=sys.stderr)
@@ -112,7 +113,7 @@ def run(
         saved = _save(trace, output)
         if not failed and not races_only and (measured := with_link_rates(trace)) is not trace:
             trace, saved = measured, _save(measured, saved)
-        if add_counters and not failed:
+        if add_counters and not failed and not (kernels and recording.stopped):
             try:
                 trace = add_counters(trace)
             except OverlapcheckError:
@@ -126,6 +127,24 @@ def run(
             raise OverlapcheckError(message) from problem
         print(f"overlapcheck: {printable(message)}", file=sys.stderr)
     raise typer.Exit(failed or status)
+
+
+def _record_twice(command: list[str], how: "RecordOptions", output: Path) -> "Recording":
+    """The timing is saved before the second run, so nothing that happens in that run can lose it."""
+    from overlapcheck.tracer.two_passes import record_timing_and_races
+
+    saved: list[Path] = []
+
+    def keep(trace: "Trace") -> None:
+        with suppress(OverlapcheckError):  # the final save tries again, and reports it
+            saved.append(_save(trace, output))
+
+    try:
+        return record_timing_and_races(command, how, keep)
+    except BaseException:
+        if saved:
+            print(f"overlapcheck: The first run's trace is saved as {saved[0]}.", file=sys.stderr)
+        raise
 
 
 def _save(trace: "Trace", path: Path) -> Path:
