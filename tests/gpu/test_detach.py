@@ -1,4 +1,4 @@
-"""CUPTI leaves the process after a capture. Each program fails unless it does, and checks its own results."""
+"""CUPTI leaves the process after a capture, where that is safe. Each program checks that, and its own results."""
 
 import importlib.util
 
@@ -14,6 +14,6 @@ def test_driver_calls(case):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
-@pytest.mark.parametrize("case", ["torch_threads", "torch_graphs"])
+@pytest.mark.parametrize("case", ["torch_threads", "torch_graphs", "torch_afterwards"])
 def test_pytorch(case):
     assert record_past_the_capture(case).ops.filter(kind="kernel").height >= 4

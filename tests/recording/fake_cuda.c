@@ -22,7 +22,8 @@ enum { RECORD_BYTES = 256 };
 #define CALLS(X)                                                                                                   \
     X(cuLaunchKernel) X(cuMemcpyHtoDAsync_v2) X(cuEventRecord) X(cuEventDestroy_v2) X(cuStreamWaitEvent)           \
     X(cuCtxSynchronize) X(cuProfilerStart) X(cuProfilerStop) X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemHostAlloc)     \
-    X(cuMemcpyDtoHAsync_v2) X(cuMemcpy3DAsync_v2) X(cuMemsetD2D16Async) X(cuStreamSynchronize) X(cuEventQuery)
+    X(cuMemcpyDtoHAsync_v2) X(cuMemcpy3DAsync_v2) X(cuMemsetD2D16Async) X(cuStreamSynchronize) X(cuEventQuery) \
+    X(cuGraphInstantiateWithFlags)
 
 static void notify(int id, CUpti_ApiCallbackSite site, void *parameters, CUresult *result, uint32_t number) {
     CUpti_CallbackData data = {site, NULL, parameters, result, NULL, (CUcontext)1, 1, NULL, number};
@@ -105,6 +106,7 @@ CUresult cuEventQuery(CUevent e) { TRACED(cuEventQuery, if (getenv("FAKE_GPU_BUS
 CUresult cuEventRecord(CUevent e, CUstream s) { TRACED(cuEventRecord, , &(cuEventRecord_params){e, s}) }
 CUresult cuEventDestroy_v2(CUevent e) { TRACED(cuEventDestroy_v2, , &(cuEventDestroy_v2_params){e}) }
 CUresult cuStreamWaitEvent(CUstream s, CUevent e, unsigned f) { TRACED(cuStreamWaitEvent, , &(cuStreamWaitEvent_params){s, e, f}) }
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *e, CUgraph g, unsigned long long f) { TRACED(cuGraphInstantiateWithFlags, , &(cuGraphInstantiateWithFlags_params){e, g, f}) }
 CUresult cuCtxSynchronize(void) { TRACED(cuCtxSynchronize, , NULL) }
 CUresult cuProfilerStart(void) { TRACED(cuProfilerStart, , NULL) }
 CUresult cuProfilerStop(void) { TRACED(cuProfilerStop, , NULL) }

@@ -43,6 +43,7 @@ static void enter(Thread *thread, CUpti_CallbackId id, const CUpti_CallbackData 
     Call *call = &thread->call;
     *call = (Call){&functions[id], data->functionParams, data->context, .record.stream = NO_STREAM};
     if (call->function->role == ROLE_MANAGED) activities_expect_migrations();
+    detach_on_enter(call);
     thread->recorded = recording;
     if (!thread->recorded) return;
     uint64_t name = atomic_load_explicit(&name_ids[id], memory_order_relaxed);

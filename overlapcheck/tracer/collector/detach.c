@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,10 +15,11 @@
 #include "resources.h"
 #include "spool.h"
 
-enum { CUPTI_12_6 = 24 }; /* before it, detaching could crash a program that has graphs */
-enum { POLL_US = 100, SEVERAL_THREADS = -1 };
-#define FIRST_PATIENCE_NS UINT64_C(1000000)
-#define LAST_PATIENCE_NS UINT64_C(512000000)
+enum { CUPTI_12_6 = 24 }; /* earlier versions have known crashes on detaching */
+enum { POLL_US = 100 };
+#define PATIENCE_NS UINT64_C(2000000)
+#define FIRST_PAUSE_NS UINT64_C(10000000) /* between tries */
+#define LONGEST_PAUSE_NS UINT64_C(5000000000)
 
 #define EVENT_FUNCTIONS(X) X(cuEventCreate) X(cuCtxRecordEvent) X(cuEventQuery) X(cuEventDestroy_v2)
 
@@ -28,9 +30,9 @@ typedef enum { NOT_YET, ALLOWED, FORBIDDEN, DETACHED } Stage;
 static struct { EVENT_FUNCTIONS(POINTER_TO) } events;
 static pthread_mutex_t hold = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic Stage stage;
-static uint64_t patience_ns = FIRST_PATIENCE_NS;
-static _Atomic int64_t graph_thread; /* the one that captures graphs, if any does */
-static atomic_bool has_managed_memory;
+static uint64_t pause_ns = FIRST_PAUSE_NS;
+static _Atomic uint64_t next_try_ns; /* the greatest value while a thread is trying */
+static atomic_bool has_graphs, has_managed_memory;
 
 static bool is_wait(const Function *function) {
     for (size_t i = 0; i < COUNT(WAITS); i++)
@@ -64,41 +66,48 @@ void detach_allow(void) {
 
 void detach_forbid(void) { stage = FORBIDDEN; }
 
+/* A graph that CUPTI has traced faults on its next launch once CUPTI has gone. */
+static bool is_safe(CUcontext context) { return !has_graphs && !has_managed_memory && resources_only_context(context); }
+
 /* Unlike a wait, this gives up on work that needs the calling thread to go on. */
 static bool runs_dry(CUcontext context) {
     CUevent event;
     if (events.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) return false;
-    uint64_t until_ns = now_ns() + patience_ns;
+    uint64_t until_ns = now_ns() + PATIENCE_NS;
     CUresult result = events.cuCtxRecordEvent(context, event);
     if (result == CUDA_SUCCESS)
-        while ((result = events.cuEventQuery(event)) == CUDA_ERROR_NOT_READY && now_ns() < until_ns) usleep(POLL_US);
+        while ((result = events.cuEventQuery(event)) == CUDA_ERROR_NOT_READY && now_ns() < until_ns && !has_graphs)
+            usleep(POLL_US);
     events.cuEventDestroy_v2(event);
     return result == CUDA_SUCCESS;
 }
 
-static bool is_safe_from_here(CUcontext context) {
-    bool others_capture = graph_thread && graph_thread != spool_thread();
-    return !others_capture && !calls_any_capturing() && !has_managed_memory && resources_only_context(context);
+static void detach(CUcontext context) {
+    sigset_t all, before; /* a handler that exits would wait for the flusher, which needs the hold */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (pthread_mutex_trylock(&hold) == 0) {
+        if (stage == ALLOWED && is_safe(context)) {
+            activities_flush(true);
+            spool_note("detached", NULL, cupti.cuptiFinalize());
+            stage = DETACHED;
+        }
+        pthread_mutex_unlock(&hold);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void try_to_detach(CUcontext context) {
-    if (runs_dry(context) && is_safe_from_here(context)) {
-        activities_flush(true);
-        spool_note("detached", NULL, cupti.cuptiFinalize());
-        stage = DETACHED;
-    } else if ((patience_ns *= 2) > LAST_PATIENCE_NS) {
-        stage = FORBIDDEN;
-    }
+void detach_on_enter(const Call *call) {
+    Role role = call->function->role;
+    if (role == ROLE_MANAGED) has_managed_memory = true;
+    if (role == ROLE_BEGIN_CAPTURE || role == ROLE_INSTANTIATE) has_graphs = true;
 }
 
 void detach_on_exit(const Call *call, CUresult result) {
-    if (call->function->role == ROLE_MANAGED) has_managed_memory = true;
-    if (call->function->role == ROLE_BEGIN_CAPTURE) {
-        int64_t first = 0, self = spool_thread();
-        if (!atomic_compare_exchange_strong(&graph_thread, &first, self) && first != self) graph_thread = SEVERAL_THREADS;
-    }
-    if (stage != ALLOWED || result != CUDA_SUCCESS || !is_wait(call->function) || !call->context) return;
-    if (!is_safe_from_here(call->context) || pthread_mutex_trylock(&hold) != 0) return;
-    if (stage == ALLOWED) try_to_detach(call->context);
-    pthread_mutex_unlock(&hold);
+    if (stage != ALLOWED || result != CUDA_SUCCESS || !is_wait(call->function) || !is_safe(call->context)) return;
+    uint64_t due_ns = next_try_ns;
+    if (now_ns() < due_ns || !atomic_compare_exchange_strong(&next_try_ns, &due_ns, UINT64_MAX)) return;
+    if (runs_dry(call->context)) detach(call->context);
+    if (pause_ns < LONGEST_PAUSE_NS) pause_ns *= 2;
+    next_try_ns = now_ns() + pause_ns;
 }

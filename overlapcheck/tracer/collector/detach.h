@@ -9,5 +9,6 @@ void detach_release(void);
 void detach_allow(void);
 /* Under the hold, as the process exits. */
 void detach_forbid(void);
+void detach_on_enter(const Call *call);
 /* Call last in the exit callback of each of the program's driver calls. */
 void detach_on_exit(const Call *call, CUresult result);

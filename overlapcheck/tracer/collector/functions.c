@@ -100,7 +100,7 @@ bool function_describe(const char *name, Function *function) {
         return true;
     }
     if (!starts_with_any(name, DRIVER_PREFIXES, COUNT(DRIVER_PREFIXES))) return false;
-    *function = (Function){.name = name};
+    *function = (Function){.name = name, .role = strstr(name, "GraphInstantiate") ? ROLE_INSTANTIATE : ROLE_PLAIN};
     return true;
 }
 

@@ -19,6 +19,7 @@ typedef enum {
     /* These change what later calls mean, so they are watched outside the capture too. */
     ROLE_NODE_ATTRIBUTE,
     ROLE_MANAGED,
+    ROLE_INSTANTIATE,
     ROLE_BEGIN_CAPTURE,
     ROLE_END_CAPTURE,
     ROLE_PROFILER_START,

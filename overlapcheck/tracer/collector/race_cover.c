@@ -23,6 +23,7 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Follower followers[MOST_FOLLOWERS];
 static atomic_size_t count;
+static atomic_bool closed;
 
 static void unite(GuardSet *into, const GuardSet *other) {
     for (int i = 0; i < GUARD_WORDS; i++) into->words[i] |= other->words[i];
@@ -80,6 +81,7 @@ static void unlock_tail(const Follower *tail) {
 void cover_guard(const Call *call, Guard guard) {
     static bool told;
     Follower tail = lock_tail(call);
+    if (closed) return unlock_tail(&tail);
     int number = guards_add(guard);
     if (number >= 0) tail.after.words[number / 64] |= UINT64_C(1) << number % 64;
     else if (!told) told = true, spool_note("unguarded", NULL, MOST_GUARDS);
@@ -146,6 +148,11 @@ void cover_context(const Call *call) {
 }
 
 void cover_everything(void) { cover_streams_of(0); }
+
+void cover_close(void) {
+    closed = true;
+    cover_everything();
+}
 
 void cover_range(uint64_t address, uint64_t bytes) {
     uses_end(address, bytes);

@@ -16,5 +16,7 @@ void cover_event(uint64_t event);
 void cover_context(const Call *call);
 void cover_range(uint64_t address, uint64_t bytes);
 void cover_everything(void);
+/* Lifts every guard, and refuses new ones. */
+void cover_close(void);
 /* For any other work on a stream: the legacy stream passes order between the blocking ones. */
 void cover_work(const Call *call);

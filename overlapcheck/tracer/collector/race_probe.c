@@ -8,6 +8,7 @@
 #include "calls.h"
 #include "race_blocks.h"
 #include "race_functions.h"
+#include "races.h"
 #include "spool.h"
 
 enum { SLOTS = 8 << 20, BLOCK_THREADS = 256, MOST_BLOCKS = 2048, MOST_PROBES = 64, GATE_PATIENCE_S = 10 };
@@ -16,6 +17,7 @@ typedef enum { REMEMBER, COMPARE, SEARCH, REPORT } Phase;
 #define LONGEST_REGION (UINT64_C(2) << 30)
 #define LONGEST_HOST_REGION (UINT64_C(64) << 20)
 #define LEAST_PATIENCE_NS UINT64_C(20000000)
+#define GATE_POLL_NS UINT64_C(20000000)
 
 /* race_probe.ptx reads this from pinned memory. A unit is the `unit_words` 4-byte words that share one hash. */
 typedef struct {
@@ -53,10 +55,18 @@ static struct timespec after_ns(uint64_t wait_ns) {
     return (struct timespec){until.tv_sec + (time_t)(wait_ns / 1000000000), (long)(wait_ns % 1000000000)};
 }
 
+/* When the pass ends in the middle of another thread's launch, that thread never leaves the gate. */
+static bool enter_gate(int (*lock)(pthread_rwlock_t *, const struct timespec *), uint64_t longest_ns) {
+    for (uint64_t until_ns = now_ns() + longest_ns; !in_gate && races_are_on() && now_ns() < until_ns;) {
+        struct timespec until = after_ns(GATE_POLL_NS);
+        in_gate = lock(&gate, &until) == 0;
+    }
+    return in_gate;
+}
+
 void probe_hold_off(void) {
     if (in_gate || (in_gate = pthread_rwlock_tryrdlock(&gate) == 0)) return;
-    struct timespec until = after_ns(GATE_PATIENCE_S * UINT64_C(1000000000));
-    in_gate = pthread_rwlock_timedrdlock(&gate, &until) == 0;
+    enter_gate(pthread_rwlock_timedrdlock, GATE_PATIENCE_S * UINT64_C(1000000000));
 }
 
 void probe_leave(void) {
@@ -160,9 +170,8 @@ static bool run(const Call *call, Phase phase, size_t count) {
 }
 
 bool probe_before(const Call *call, Region *regions, size_t count) {
-    struct timespec until = after_ns(patience_ns);
     if (!call->context) return false;
-    if (!(in_gate = pthread_rwlock_timedwrlock(&gate, &until) == 0)) return give_up();
+    if (!enter_gate(pthread_rwlock_timedwrlock, patience_ns)) return give_up();
     /* Waiting for a context would invalidate a capture on any of its streams. */
     if (calls_any_capturing() || !(current = probe_of(call->context))) return false;
     if (!drain(current) || !load(current)) return false;

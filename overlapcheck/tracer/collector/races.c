@@ -41,7 +41,8 @@ bool races_attach(void) {
 bool races_are_on(void) { return on; }
 
 void races_end(void) {
-    if (atomic_exchange(&on, false)) cover_everything();
+    if (on) cover_close();
+    on = false;
 }
 
 void races_at_exit(void) {

@@ -74,7 +74,7 @@ static void set_context_alive(CUcontext context, bool alive) {
 
 bool resources_only_context(CUcontext context) {
     pthread_mutex_lock(&contexts_lock);
-    bool only = context_count == 0 || (context_count == 1 && contexts[0] == context);
+    bool only = context_count == 1 && contexts[0] == context;
     pthread_mutex_unlock(&contexts_lock);
     return only;
 }

@@ -86,8 +86,9 @@ static bool switch_tracing(bool on) {
     static bool is_on;
     if (on == is_on) return true;
     if (on && !activities_enable(true)) return false;
+    if (!on) races_end(); /* first, because a guard must be lifted while the program's waits are still seen */
     calls_enable(is_on = on);
-    if (!on) activities_enable(false), races_end();
+    if (!on) activities_enable(false);
     return true;
 }
 

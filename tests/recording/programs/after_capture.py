@@ -36,6 +36,13 @@ def until_detached(step):
         step()
 
 
+def stays_attached(step):
+    until = time.monotonic() + 0.4  # the collector's first try comes after 0.2 s
+    while time.monotonic() < until:
+        step()
+    assert not detached()
+
+
 @contextmanager
 def in_threads(*steps):
     """Repeats each step on a thread of its own. A failure there ends the program."""
@@ -88,6 +95,15 @@ def never_idle():
     until_detached(step)
 
 
+def driver_graph():
+    """For the fake driver, which needs no real graph."""
+    start()
+    cuda.cuGraphInstantiateWithFlags(byref(c_void_p()), None, ctypes.c_uint64(0))
+    step = driver_step(7)
+    captured(step)
+    stays_attached(step)
+
+
 def stream_awaits_the_host():
     """A wait for the whole GPU would never end while the flag is down."""
     start()
@@ -96,10 +112,7 @@ def stream_awaits_the_host():
     assert cuda.cuMemHostAlloc(byref(flag), c_size_t(4), MAPPED) == 0
     c_uint32.from_address(flag.value).value = 0
     assert cuda.cuStreamWaitValue32_v2(create(cuda.cuStreamCreate, NON_BLOCKING), flag, 1, 0) == 0
-    until = time.monotonic() + 0.4
-    while time.monotonic() < until:
-        step()
-    assert not detached()
+    stays_attached(step)
     c_uint32.from_address(flag.value).value = 1
     until_detached(step)
 
@@ -145,9 +158,7 @@ def graph_step():
 
 
 def torch_graphs():
-    """Graphs made before, during and after the capture must all outlive CUPTI, and so must the program's profiler."""
-    import torch
-
+    """Graphs made before, during and after the capture go on working, for which CUPTI must stay."""
     steps = [graph_step()]
 
     def replay():
@@ -156,12 +167,20 @@ def torch_graphs():
 
     captured(lambda: (steps.append(graph_step()), replay()))
     steps.append(graph_step())
-    until_detached(replay)
-    steps.append(graph_step())
+    stays_attached(replay)
+
+
+def torch_afterwards():
+    """Once CUPTI has gone, the program can make graphs and use its own profiler."""
+    import torch
+
+    step = training_step()
+    captured(step)
+    until_detached(step)
+    replay = graph_step()
     for _ in range(2):
         with torch.profiler.profile():
-            replay()
-    steps.clear()
+            replay(), step()
 
 
 if __name__ == "__main__":
