@@ -9,6 +9,7 @@ from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Finding, Loca
 from overlapcheck.analyzers.ignores import commented_places, silences
 from overlapcheck.analyzers.links import Outlook
 from overlapcheck.analyzers.model import Model
+from overlapcheck.analyzers.phrases import duration
 from overlapcheck.analyzers.places import locations
 from overlapcheck.analyzers.pricing import NOTE_SHARE, WARNING_SHARE, Fix, Pricer
 from overlapcheck.analyzers.proposals import Proposal, Role, per_step
@@ -16,6 +17,7 @@ from overlapcheck.analyzers.rules import Rule, all_rules
 from overlapcheck.analyzers.settings import Settings
 
 _MOST_EVIDENCE = 200
+_SHORTCUT_SHARE = 0.1
 
 
 def collect(settings: Settings, model: Model | None, hook: str, *arguments: object) -> list[Fix]:
@@ -103,6 +105,20 @@ def extras_of(
             yield replace(finding, message=message, saving_ms=mean_ns / 1e6)
         elif role is Role.FACT or fix.proposals[0].stands:
             yield unpriced(fix, pricer.model, typical)
+
+
+def shortcuts_of(pricer: Pricer, minor: Sequence[Fix], typical: int) -> dict[Fix, Finding]:
+    """Proven fixes that the warnings' fixes make needless, but that win much alone and may be less work."""
+    found = {}
+    for fix in minor:
+        if all(proposal.confidence == Confidence.PROVEN for proposal in fix.proposals):
+            alone_ns, window_ns = pricer.saving_ns(fix, []), pricer.time_ns([])
+            if alone_ns >= _SHORTCUT_SHARE * window_ns:
+                finding = unpriced(fix, pricer.model, typical)
+                saving = f"{duration(alone_ns)} ({alone_ns / window_ns:.0%})"
+                message = f"This fix alone saves {saving}, but adds little to the others. {finding.message}"
+                found[fix] = replace(finding, severity=Severity.NOTE, message=message)
+    return found
 
 
 def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:

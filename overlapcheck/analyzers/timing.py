@@ -10,7 +10,7 @@ from overlapcheck.analyzers.activity import gather_activity
 from overlapcheck.analyzers.arrays import mask_of
 from overlapcheck.analyzers.critical_path import CriticalPath, critical_path, floor_of
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Floor, PlanStep, Window
-from overlapcheck.analyzers.findings import collect, extras_of, ranked, spread, unpriced, warnings_of
+from overlapcheck.analyzers.findings import collect, extras_of, ranked, shortcuts_of, spread, unpriced, warnings_of
 from overlapcheck.analyzers.links import Outlook
 from overlapcheck.analyzers.model import Model, Steps, build_model
 from overlapcheck.analyzers.pricing import NOTE_SHARE, Fix, Pricer, choose_warnings, plan_steps, throttled_ns
@@ -118,6 +118,8 @@ def _price(pricer: Pricer, proposed: Sequence[Fix], steps: Steps, recorded_path:
     predicted_ms, floor = pricer.time_ns(warnings) / 1e6, _floor(pricer, warnings)
     # An engine that is nearly always busy is the limit, even where the host only just keeps up with it.
     limit = floor.resource if floor and floor.time_ms >= _SATURATED * predicted_ms else path.bottleneck
+    shortcuts = shortcuts_of(pricer, minor, _typical(steps)) if warnings else {}
+    minor = [fix for fix in minor if fix not in shortcuts]
     if (
         max(time(warnings) - time(candidates) for time in (pricer.time_ns, pricer.mean_ns))
         < NOTE_SHARE * steps.median_ns
@@ -132,6 +134,7 @@ def _price(pricer: Pricer, proposed: Sequence[Fix], steps: Steps, recorded_path:
     return _Outcome(
         findings=[
             *warnings_of(pricer, warnings, _typical(steps)),
+            *shortcuts.values(),
             *extras_of(pricer, extras, warnings, _typical(steps), limit == "host"),
         ],
         path=path,

@@ -111,12 +111,18 @@ def test_a_solver_is_not_told_to_drop_its_wait(case):
         ("cpp-malloc", {"implicit-sync"}),
         ("cpp-malloc-async", set()),
         ("cpp-tiny-fixed", set()),
-        ("fft-slow", {"pageable-copy", "blocking-copy"}),
+        ("fft-slow", {"pageable-copy", "blocking-copy", "single-stream"}),
         ("fft-fixed", set()),
-        ("hf-slow", {"pageable-copy", "early-sync", "blocking-copy"}),
+        ("hf-slow", {"early-sync", "single-stream", "blocking-copy"}),
         ("hf-fixed", set()),
     ],
 )
 def test_programs_unlike_the_workloads(name, rules):
     diagnosis = recorded(f"trial/{name}")
     assert (raised(diagnosis), diagnosis.verdict) == (rules, "fixable" if rules else "healthy")
+
+
+def test_a_proven_fix_that_wins_much_alone_is_named_though_the_others_hide_it():
+    [note] = [found for found in recorded("trial/hf-slow").findings if found.rule == "pageable-copy"]
+    assert (note.severity, note.saving_ms) == ("note", None)
+    assert note.message.startswith("This fix alone saves 14.")

@@ -1,4 +1,7 @@
-"""Filters images in the frequency domain with CuPy, with no ranges: `cupy_fft.py slow|fixed`."""
+"""Filters images in the frequency domain with CuPy, with no ranges: `cupy_fft.py [FIX...]`.
+
+Each fix is one piece of overlapcheck's advice: `pin-images`, `pin-results`, `async` or `streams`.
+"""
 
 import sys
 
@@ -6,15 +9,14 @@ import cupy as cp
 import cupyx
 import numpy as np
 
-fixed = sys.argv[1] == "fixed"
+fixes = sys.argv[1:]
 SHAPE, IMAGES = (2048, 2048), 40
-empty = cupyx.empty_pinned if fixed else np.empty
-images = [empty(SHAPE, np.float32) for _ in range(IMAGES)]
-results = [empty(SHAPE, np.float32) for _ in images]
+images = [(cupyx.empty_pinned if "pin-images" in fixes else np.empty)(SHAPE, np.float32) for _ in range(IMAGES)]
+results = [(cupyx.empty_pinned if "pin-results" in fixes else np.empty)(SHAPE, np.float32) for _ in images]
 for number, (image, result) in enumerate(zip(images, results, strict=True)):
     image[:], result[:] = number, 0
 response = cp.full(SHAPE, 0.9, cp.complex64)
-streams = [cp.cuda.Stream(non_blocking=True) for _ in range(4)]
+streams = [cp.cuda.Stream(non_blocking=True) if "streams" in fixes else cp.cuda.Stream.null for _ in range(4)]
 cp.cuda.Device().synchronize()
 
 
@@ -25,11 +27,8 @@ def sharpen(image):
 
 
 for number, (image, result) in enumerate(zip(images, results, strict=True)):
-    if fixed:
-        with streams[number % 4]:
-            sharpen(cp.asarray(image, blocking=False)).get(out=result, blocking=False)
-    else:
+    with streams[number % 4]:
         on_gpu = cp.asarray(image)
-        sharpen(on_gpu).get(out=result)
+        sharpen(on_gpu).get(out=result, blocking="async" not in fixes)
 cp.cuda.Device().synchronize()
 np.testing.assert_allclose(results[-1][0, 0], (IMAGES - 1) * 0.9**6, rtol=1e-3)
