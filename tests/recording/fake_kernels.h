@@ -1,5 +1,5 @@
 /* The fake driver's kernels. Its device memory is the host's, so they are loops. */
-enum { NOTHING, STORE, STORE_JOB, PROBE, KERNELS };
+enum { NOTHING, STORE, STORE_JOB, REDUCE, ELEMENTWISE, PROBE, KERNELS };
 
 /* store(out, in, offset, count, stride, value) writes `value` to every `stride`-th word. */
 typedef struct { uint32_t *out, *in, offset, count, stride, value; } Store;
@@ -7,7 +7,9 @@ typedef struct { uint32_t *out, *in, offset, count, stride, value; } Store;
 typedef struct { uint64_t size, leftovers[12], flags; Store store; } StoreJob;
 
 static const struct { const char *name; size_t count, bytes[6]; } KERNEL_TABLE[] = {
-    {"_Z7nothingv"}, {"store", 6, {8, 8, 4, 4, 4, 4}}, {"store_job", 1, {sizeof(StoreJob)}}, {"overlapcheck_probe"},
+    {"_Z7nothingv"}, {"store", 6, {8, 8, 4, 4, 4, 4}}, {"store_job", 1, {sizeof(StoreJob)}},
+    {"_ZN2at6native13reduce_kernelEv", 1, {sizeof(StoreJob)}},
+    {"_ZN2at6native18elementwise_kernelEv", 1, {sizeof(StoreJob)}}, {"overlapcheck_probe"},
 };
 
 static const char *name_of(CUfunction f) { return KERNEL_TABLE[(uintptr_t)f ? (uintptr_t)f - 1 : 0].name; }
@@ -52,7 +54,7 @@ static void execute(CUfunction f, unsigned rows, void **arguments) {
     case STORE:
         return store((Store){ARGUMENT(void *, 0), ARGUMENT(void *, 1), ARGUMENT(uint32_t, 2), ARGUMENT(uint32_t, 3),
                              ARGUMENT(uint32_t, 4), ARGUMENT(uint32_t, 5)});
-    case STORE_JOB: return store(ARGUMENT(StoreJob, 0).store);
+    case STORE_JOB ... ELEMENTWISE: return store(ARGUMENT(StoreJob, 0).store);
     case PROBE:
         fake_probes += ARGUMENT(uint32_t, 2) == 0;
         for (unsigned i = 0; i < rows; i++) probe(ARGUMENT(Row *, 0) + i, ARGUMENT(uint32_t *, 1), ARGUMENT(uint32_t, 2));

@@ -64,8 +64,11 @@ def test_a_write_of_the_same_values_is_known_from_a_later_launch():
     assert (0, 0, 4096, "write", False) in by_call(record("rewrite_first"))[0]
 
 
-def test_leftovers_in_a_struct_are_not_accesses():
-    for accesses in by_call(record("leftovers")):
+@pytest.mark.parametrize("case", ["leftovers", "pytorch_leftovers"])
+def test_leftovers_in_a_struct_are_not_accesses(case):
+    launches = by_call(record(case))
+    assert len(launches) == 2
+    for accesses in launches:
         assert {(block, mode) for block, _, _, mode, _ in accesses} == {(0, "write"), (1, "read"), (2, "unknown")}
 
 

@@ -99,7 +99,7 @@ def _process_tables(
     return {
         "calls": calls,
         "allocations": memory.allocations_table(spool, site_of_stack),
-        "accesses": memory.accesses_table(spool, calls, site_of_stack),
+        "accesses": memory.accesses_table(spool, calls, ops, site_of_stack),
         "ops": ops.with_columns(device),
         "ranges": tables.ranges_table(spool, end_ns),
         "streams": tables.streams_table(spool, ops),

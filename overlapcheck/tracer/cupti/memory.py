@@ -15,6 +15,8 @@ _MEMORY = ["device", "device", "device", "managed", "pinned", "pinned"]  # in th
 _POOLS = ["cuda", "pytorch", "cupy"]
 _STREAM_ORDERED = 1
 _POINTER_BYTES, _SMALL_STRUCT_BYTES = 8, 64
+# Just before their pointers, these kernels' structs have an array of strides whose unused end is never initialised.
+_PYTORCH_REDUCTION, _PYTORCH_ELEMENTWISE = r"native.{0,2}reduce_kernel", r"native.*elementwise_kernel"
 _NOTICES = {
     "unseen_work": "The memory of some work was not seen: a graph changed node by node, a batch of 3D copies, "
     "cuLaunchGrid, or any kernel on a driver before CUDA 12.4.",
@@ -46,7 +48,7 @@ def allocations_table(spool: Spool, site_of_stack: Sites) -> pl.DataFrame:
     )
 
 
-def accesses_table(spool: Spool, calls: pl.DataFrame, site_of_stack: Sites) -> pl.DataFrame:
+def accesses_table(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, site_of_stack: Sites) -> pl.DataFrame:
     records = spool.tables[Record.ACCESS]
     watches = records.filter(watched=1).select("correlation", "address", watched=True).unique()
     ranges = records.filter(watched=0).drop("watched").join(watches, ["correlation", "address"], "left")
@@ -58,9 +60,17 @@ def accesses_table(spool: Spool, calls: pl.DataFrame, site_of_stack: Sites) -> p
         exact=True,
     )
     launches = calls.unique("correlation", keep="last").select("correlation", "tid", time_ns="start_ns")
-    by_kernels = _kernel_accesses(spool.tables[Record.ARGUMENT], ranges["address"]).join(launches, "correlation")
+    arguments = _with_kernel_names(spool.tables[Record.ARGUMENT], ops)
+    by_kernels = _kernel_accesses(arguments, ranges["address"]).join(launches, "correlation")
     kept = ranges.filter(pl.col("correlation").is_null() | pl.col("correlation").is_in(calls["correlation"].implode()))
     return pl.concat(conform(part, ACCESSES) for part in (kept, by_kernels)).sort("time_ns", "address", "bytes")
+
+
+def _with_kernel_names(arguments: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
+    """A graph's kernels share one correlation, so each is known by a launch of its own, if it had one."""
+    alone = ops.filter(pl.col("correlation").is_unique()).select("correlation", pl.col("name").cast(pl.String))
+    names = arguments.select("correlation", "kernel").join(alone, "correlation").select("kernel", "name")
+    return arguments.join(names.unique("kernel"), "kernel", "left", maintain_order="left")
 
 
 def _kernel_accesses(arguments: pl.DataFrame, copied: pl.Series) -> pl.DataFrame:
@@ -90,8 +100,16 @@ def _with_trust(arguments: pl.DataFrame, copied: pl.Series) -> pl.DataFrame:
     writes = changed.any().over("kernel", "position")
     arguments = arguments.with_columns(plain=plain, steady=steady, starts=starts_something, writes=writes & steady)
     # Pointers are declared together, or first in their struct.
-    beside_output = pl.col("writes").any().over("correlation", "kernel", "parameter", "run")
-    placed = beside_output | (pl.col("position") == pl.col("parameter")) | (size <= _SMALL_STRUCT_BYTES)
+    position = pl.col("position").cast(pl.Int32)
+    output = position.filter(pl.col("writes")).min().over("correlation", "kernel", "parameter", "run")
+    beside_output = (
+        pl.when(pl.col("name").str.contains(_PYTORCH_REDUCTION))
+        .then(pl.col("writes") | (position == output - _POINTER_BYTES))
+        .when(pl.col("name").str.contains(_PYTORCH_ELEMENTWISE))
+        .then(position >= output)
+        .otherwise(output.is_not_null())
+    )
+    placed = beside_output.fill_null(False) | (position == pl.col("parameter")) | (size <= _SMALL_STRUCT_BYTES)
     trusted = pl.col("plain") | (pl.col("steady") & pl.col("starts") & placed)
     return arguments.with_columns(trusted=trusted).filter(pl.col("trusted") | pl.col("steady") | changed)
 

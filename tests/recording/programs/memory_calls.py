@@ -83,6 +83,16 @@ def leftovers():
         launch(b"store_job", ctypes.create_string_buffer(struct.pack("16Q4I", *words, 0, 256, 1, value)))
 
 
+def pytorch_leftovers():
+    out, source, other = device(), device(), device()
+    layouts = {
+        b"_ZN2at6native13reduce_kernelEv": [other, source, out, other],
+        b"_ZN2at6native18elementwise_kernelEv": [other, other, out, source],
+    }
+    for value, (name, words) in enumerate(layouts.items(), 1):
+        launch(name, ctypes.create_string_buffer(struct.pack("16Q4I", *[7] * 12, *words, 0, 256, 1, value)))
+
+
 def loop():
     out, source = device(), device()
     for step in range(1, 201):
