@@ -1,4 +1,4 @@
-"""Race passes recorded on an H200, judged again. `benchmarks/races.py detection` repeats them on a GPU."""
+"""Race passes recorded on an H100 or an H200, judged again. `benchmarks/races.py detection` repeats them on a GPU."""
 
 import dataclasses
 import tarfile
