@@ -43,7 +43,7 @@ class Extent:
 
     @classmethod
     def of(cls, diagnosis: Diagnosis) -> "Extent":
-        name, instances = diagnosis.window.range, len(diagnosis.window.spans_ns)
+        name, instances = diagnosis.window.range, diagnosis.window.instances
         kernels = sum(device.kernels for device in diagnosis.devices)
         return cls(name, name is None and instances == 1, kernels / max(instances, 1))
 

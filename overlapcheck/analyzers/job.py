@@ -115,14 +115,14 @@ def summarize_rank(diagnosis: Diagnosis, file: str) -> Rank:
         headline=diagnosis.headline,
         bottleneck=diagnosis.bottleneck,
         window=dataclasses.replace(window, instance_ms=(), spans_ns=(), typical=None),
-        instances=len(window.spans_ns),
+        instances=window.instances,
         devices=diagnosis.devices,
         findings=tuple(
             dataclasses.replace(found, evidence=Evidence((), (), found.evidence.start_ns, found.evidence.end_ns))
             for found in diagnosis.findings
         ),
         caveats=diagnosis.caveats,
-        costs=_costs(diagnosis.devices, len(window.spans_ns)) if timed else None,
+        costs=_costs(diagnosis.devices, window.instances) if timed else None,
         judged=diagnosis.verdict is not Verdict.INCONCLUSIVE and (diagnosis.safety is None or diagnosis.safety.checked),
     )
 

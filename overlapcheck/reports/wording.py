@@ -50,7 +50,7 @@ def context(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.trace.info.race_pass:
         parts.append("race pass, not timed")
     if timed(diagnosis):
-        parts.append(duration(window.measured_ms) + (" each" if len(window.spans_ns) > 1 else ""))
+        parts.append(duration(window.measured_ms) + (" each" if window.instances > 1 else ""))
         if copy_ns := sum(device.copy_busy_ns for device in devices):
             parts.append(f"{percent(sum(device.overlap_ns for device in devices), copy_ns)} of copy time hidden")
     return [shortened(part, 160) for part in parts if part]

@@ -65,7 +65,7 @@ def record_timing_and_races(
 
 def work_not_repeated(timed: Trace, checked: Trace) -> str | None:
     """What the race pass left out of the timed run's work, beyond the ways in which any two runs differ."""
-    work, reached = _work(timed), _lines(checked.sites[checked.calls["site"].drop_nulls().unique()])
+    work, reached = _work(timed), _calling_lines(checked)
     library = pl.col("library_frame").fill_null("")
     if missed := _lines(work.filter(~library.str.contains(_COMPILES))) - reached:
         return f"never reached {_named(missed)}, where the first run gave the GPU work"
@@ -74,7 +74,7 @@ def work_not_repeated(timed: Trace, checked: Trace) -> str | None:
     expected = work.filter(kernel, ~library.str.contains(_TUNES_KERNELS)).height
     launched = checked.ops.filter(kernel).height
     # Where one function makes every launch, only the lines of other calls show that a loop was skipped.
-    missed = _lines(timed.sites[timed.calls["site"].drop_nulls().unique()]) - reached
+    missed = _calling_lines(timed) - reached
     if launched >= expected * (_LEAST_SHARE_WITH_LINES_MISSED if missed else _LEAST_SHARE):
         return None
     shortfall = f"ran {launched:,} of the first run's {work.filter(kernel).height:,} kernels"
@@ -86,6 +86,10 @@ def _work(trace: Trace) -> pl.DataFrame:
     ops = trace.ops.filter(~pl.col("kind").is_in([OpKind.MIGRATION, OpKind.HOST_FUNCTION]))
     sites = trace.sites.select("file", "line", "library_frame", site=pl.int_range(pl.len(), dtype=pl.Int32))
     return ops.select("kind", site=trace.calls["site"].gather(ops["call"])).join(sites, "site", "left")
+
+
+def _calling_lines(trace: Trace) -> set[tuple[str, int]]:
+    return _lines(trace.sites[trace.calls["site"].drop_nulls().unique()])
 
 
 def _lines(sites: pl.DataFrame) -> set[tuple[str, int]]:

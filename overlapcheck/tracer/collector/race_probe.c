@@ -48,13 +48,6 @@ void probe_forget_context(CUcontext context) {
         if (probes[i].context == context) probes[i].context = NULL;
 }
 
-static struct timespec after_ns(uint64_t wait_ns) {
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    wait_ns += (uint64_t)until.tv_nsec;
-    return (struct timespec){until.tv_sec + (time_t)(wait_ns / 1000000000), (long)(wait_ns % 1000000000)};
-}
-
 /* When the pass ends in the middle of another thread's launch, that thread never leaves the gate. */
 static bool enter_gate(int (*lock)(pthread_rwlock_t *, const struct timespec *), uint64_t longest_ns) {
     for (uint64_t until_ns = now_ns() + longest_ns; !in_gate && races_are_on() && now_ns() < until_ns;) {

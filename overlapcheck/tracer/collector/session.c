@@ -31,11 +31,8 @@ static _Atomic pid_t attached_pid; /* 0 unless this process is tracing */
 static bool launched;              /* by `overlapcheck run` */
 
 static bool wait_until(sem_t *semaphore, uint64_t until_ns) {
-    uint64_t now = now_ns(), wait_ns = until_ns > now ? until_ns - now : 0;
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    wait_ns += (uint64_t)until.tv_nsec;
-    until.tv_sec += (time_t)(wait_ns / 1000000000), until.tv_nsec = (long)(wait_ns % 1000000000);
+    uint64_t now = now_ns();
+    struct timespec until = after_ns(until_ns > now ? until_ns - now : 0);
     int result;
     while ((result = sem_timedwait(semaphore, &until)) != 0 && errno == EINTR) {}
     return result == 0;

@@ -36,6 +36,14 @@ static inline uint64_t now_ns(void) {
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
+/* A deadline for the timed waits on locks and semaphores, which go by the wall clock. */
+static inline struct timespec after_ns(uint64_t wait_ns) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    wait_ns += (uint64_t)until.tv_nsec;
+    return (struct timespec){until.tv_sec + (time_t)(wait_ns / 1000000000), (long)(wait_ns % 1000000000)};
+}
+
 static inline uint64_t hash_step(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15;
     return hash ^ hash >> 29;

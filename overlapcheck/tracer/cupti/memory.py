@@ -68,9 +68,11 @@ def accesses_table(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, site_of
 
 def _with_kernel_names(arguments: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
     """A graph's kernels share one correlation, so each is known by a launch of its own, if it had one."""
-    alone = ops.filter(pl.col("correlation").is_unique()).select("correlation", pl.col("name").cast(pl.String))
-    names = arguments.select("correlation", "kernel").join(alone, "correlation").select("kernel", "name")
-    return arguments.join(names.unique("kernel"), "kernel", "left", maintain_order="left")
+    launched = ops.select("correlation", "name").join(arguments, "correlation", "semi")
+    alone = launched.filter(pl.col("correlation").is_unique())
+    named = arguments.select("correlation", "kernel").join(alone, "correlation").unique("kernel")
+    names = named.select("kernel", pl.col("name").cast(pl.String))
+    return arguments.join(names, "kernel", "left", maintain_order="left")
 
 
 def _kernel_accesses(arguments: pl.DataFrame, copied: pl.Series) -> pl.DataFrame:
