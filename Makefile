@@ -7,8 +7,8 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
 # A change to any of these needs a new build of the native parts.
-COMPILED := $(wildcard overlapcheck/analyzers/*.pxd)
-BUILT_FROM := pyproject.toml setup.py $(wildcard overlapcheck/tracer/collector/*.[ch]) $(COMPILED) $(COMPILED:.pxd=.py)
+COMPILED := $(shell find overlapcheck/analyzers -name "*.pxd")
+BUILT_FROM := pyproject.toml setup.py $(shell find overlapcheck/tracer/collector -name "*.[ch]") $(COMPILED) $(COMPILED:.pxd=.py)
 
 .PHONY: demo test lint
 

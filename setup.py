@@ -30,8 +30,9 @@ def collector() -> list[Extension]:
     includes = [flag for folder in cuda_include_folders() for flag in ("-isystem", folder)]
     extension = Extension(
         COLLECTOR,
-        sources=sorted(map(str, COLLECTOR_SOURCES.glob("*.c"))),
-        depends=sorted(map(str, COLLECTOR_SOURCES.glob("*.h"))),
+        sources=sorted(map(str, COLLECTOR_SOURCES.rglob("*.c"))),
+        depends=sorted(map(str, COLLECTOR_SOURCES.rglob("*.h"))),
+        include_dirs=[str(COLLECTOR_SOURCES)],
         define_macros=[("_GNU_SOURCE", None)],
         extra_compile_args=["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", *includes],
         # NVTX unloads a tool that it finds no use for, while the driver may still be calling it.

@@ -9,16 +9,16 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "activities.h"
-#include "calls.h"
-#include "capture.h"
-#include "detach.h"
-#include "exits.h"
-#include "nvtx.h"
-#include "races.h"
-#include "resources.h"
-#include "spool.h"
-#include "stacks.h"
+#include "record/activities.h"
+#include "record/calls.h"
+#include "record/capture.h"
+#include "record/detach.h"
+#include "base/exits.h"
+#include "record/nvtx.h"
+#include "races/races.h"
+#include "record/resources.h"
+#include "base/spool.h"
+#include "stacks/stacks.h"
 
 #define FLUSH_PERIOD_NS UINT64_C(100000000)
 #define LONGEST_EXIT_WAIT_NS UINT64_C(10000000000)

@@ -1,0 +1,27 @@
+#include "base/parameters.h"
+
+#include <dlfcn.h>
+
+#include "base/spool.h"
+
+/* Each query refuses the other kind of handle. */
+ParameterQuery *parameters_query(void *handle) {
+    static const char *const QUERIES[] = {"cuFuncGetParamInfo", "cuKernelGetParamInfo"};
+    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    size_t offset, bytes;
+    for (size_t i = 0; library && i < COUNT(QUERIES); i++) {
+        ParameterQuery *query = (ParameterQuery *)dlsym(library, QUERIES[i]);
+        if (query && query(handle, 0, &offset, &bytes) == CUDA_SUCCESS) return query;
+    }
+    return NULL;
+}
+
+const char *parameters_packed(void **extra, size_t *bytes) {
+    const char *buffer = NULL;
+    *bytes = 0;
+    for (; extra && extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = extra[1];
+        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE && extra[1]) *bytes = *(size_t *)extra[1];
+    }
+    return buffer;
+}

@@ -1,6 +1,0 @@
-/* Records the pointers that each launch is given, and what it changes behind them. */
-#pragma once
-#include "functions.h"
-
-void launches_on_enter(const Call *call);
-void launches_on_exit(const Call *call, bool executed);

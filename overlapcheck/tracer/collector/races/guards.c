@@ -1,0 +1,223 @@
+/* The handler is installed only while a guard stands, and a fault that is not ours gives it up at once. So the
+ * program's own handler always runs as the kernel would have run it, with its own mask, stack and flags.
+ */
+#include "races/guards.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include "record/calls.h"
+#include "races/uses.h"
+#include "base/spool.h"
+
+#define HELPER_PATIENCE_NS UINT64_C(50000000)
+
+typedef enum { UNUSED, STANDING, LIFTED } State;
+
+static struct { Guard guard; State state; } slots[MOST_GUARDS];
+static int slots_used, standing;
+static _Atomic uint64_t lifts;
+static atomic_flag lock = ATOMIC_FLAG_INIT;
+static struct sigaction replaced, first_replaced;
+static bool installed, ever_installed;
+static __thread bool holding;
+
+static void acquire(void) {
+    while (atomic_flag_test_and_set(&lock)) sched_yield();
+    holding = true;
+}
+
+static void release(void) { holding = false, atomic_flag_clear(&lock); }
+
+static bool protect(uint64_t first_page, uint64_t end_page, int protection) {
+    return first_page >= end_page || mprotect((void *)first_page, end_page - first_page, protection) == 0;
+}
+
+/* Gives the pages the strictest protection that any standing guard asks for. */
+static void reapply(const Guard *range, bool downloads_only) {
+    for (int download = downloads_only; download < 2; download++) {
+        for (int i = 0; i < slots_used; i++) {
+            const Guard *other = &slots[i].guard;
+            if (slots[i].state != STANDING || other->download != download) continue;
+            protect(other->first_page > range->first_page ? other->first_page : range->first_page,
+                    other->end_page < range->end_page ? other->end_page : range->end_page,
+                    download ? PROT_NONE : PROT_READ);
+        }
+    }
+}
+
+typedef bool Chooser(int number, const void *how);
+
+static void lift(Chooser *chosen, const void *how) {
+    GuardSet lifted = {{0}};
+    for (int i = 0; i < slots_used; i++) {
+        if (slots[i].state != STANDING || !chosen(i, how)) continue;
+        slots[i].state = LIFTED, standing--, lifts++;
+        lifted.words[i / 64] |= UINT64_C(1) << i % 64;
+        protect(slots[i].guard.first_page, slots[i].guard.end_page, PROT_READ | PROT_WRITE);
+    }
+    for (int i = 0; i < slots_used && standing; i++)
+        if (lifted.words[i / 64] >> i % 64 & 1) reapply(&slots[i].guard, false);
+}
+
+typedef struct {
+    uint64_t address;
+    bool written;
+} Touch;
+
+static bool any(int number, const void *unused) { return (void)number, (void)unused, true; }
+
+static bool in_set(int number, const void *set) {
+    return ((const GuardSet *)set)->words[number / 64] >> number % 64 & 1;
+}
+
+static bool forbids(int number, const void *how) {
+    const Guard *guard = &slots[number].guard;
+    const Touch *touch = how;
+    bool inside = touch->address >= guard->first_page && touch->address < guard->end_page;
+    return inside && (touch->written || guard->download);
+}
+
+static void on_fault(int signal, siginfo_t *info, void *context);
+
+static bool is_ours(const struct sigaction *action) {
+    return action->sa_flags & SA_SIGINFO && action->sa_sigaction == on_fault;
+}
+
+static void install(void) {
+    struct sigaction ours = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK}, before;
+    sigfillset(&ours.sa_mask);
+    sigaction(SIGSEGV, &ours, &before);
+    if (!is_ours(&before)) replaced = before;
+    if (!ever_installed) first_replaced = before;
+    installed = ever_installed = true;
+}
+
+static void uninstall(void) {
+    struct sigaction current;
+    if (installed && sigaction(SIGSEGV, NULL, &current) == 0 && is_ours(&current)) sigaction(SIGSEGV, &replaced, NULL);
+    installed = false;
+}
+
+/* Off x86-64 a touch of readable pages is a write, and any other counts as a read. */
+static bool is_write(uint64_t address, const ucontext_t *context) {
+#ifdef __x86_64__
+    if (context->uc_mcontext.gregs[REG_ERR] & 2) return true;
+#endif
+    (void)context;
+    for (int i = 0; i < slots_used; i++)
+        if (slots[i].state == STANDING && forbids(i, &(Touch){address, false})) return false;
+    return true;
+}
+
+static const Guard *broken_by(const Touch *touch) {
+    for (int i = 0; i < slots_used; i++)
+        if (slots[i].state == STANDING && forbids(i, touch)) return &slots[i].guard;
+    return NULL;
+}
+
+/* A parallel loop's helper threads have no source line. The thread that started the loop is about to trap too. */
+static void let_others_go_first(const Touch *touch) {
+    for (uint64_t until_ns = now_ns() + HELPER_PATIENCE_NS; broken_by(touch) && now_ns() < until_ns; acquire()) {
+        release();
+        nanosleep(&(struct timespec){0, 200000}, NULL);
+    }
+}
+
+/* The trap is synchronous and in the program's own code, so this thread holds none of the spool's locks. */
+static bool record_touch(uint64_t address, const ucontext_t *context) {
+    Touch touch = {address, is_write(address, context)};
+    if (!broken_by(&touch)) return false;
+    bool by_driver = calls_in_progress();
+    release();
+    uint64_t stack = by_driver ? 0 : calls_read_stack();
+    acquire();
+    if (!stack && !by_driver) let_others_go_first(&touch);
+    const Guard *guard = broken_by(&touch);
+    if (guard && !by_driver && address < guard->end) {
+        AccessRecord record = {.time_ns = now_ns(), .address = address, .bytes = 1, .rows = 1, .stack = stack,
+                               .tid = spool_thread(), .written = touch.written};
+        SPOOL(RECORD_ACCESS, record);
+    }
+    lift(forbids, &touch);
+    return true;
+}
+
+static void on_fault(int signal, siginfo_t *info, void *context) {
+    static __thread uint64_t lifts_seen;
+    int saved_errno = errno;
+    bool sent = info->si_code <= 0, nested = holding;
+    if (!nested) acquire();
+    /* Another thread may have lifted the guard since this one trapped, so the instruction gets another try. */
+    bool ours = !sent && (record_touch((uintptr_t)info->si_addr, context) || lifts_seen != lifts);
+    lifts_seen = lifts;
+    if (!ours) {
+        lift(any, NULL);
+        /* Reached while not installed, this is a link in the chain of a handler that was installed over it. */
+        sigaction(SIGSEGV, installed ? &replaced : &first_replaced, NULL);
+        installed = false;
+        if (sent) raise(signal);
+    }
+    if (!nested) release();
+    errno = saved_errno;
+}
+
+int guards_add(Guard guard) {
+    acquire();
+    int number = 0;
+    while (number < slots_used && slots[number].state != UNUSED) number++;
+    if (number < MOST_GUARDS) install();
+    if (number < MOST_GUARDS && protect(guard.first_page, guard.end_page, guard.download ? PROT_NONE : PROT_READ)) {
+        if (!guard.download) reapply(&guard, true);
+        slots[number].guard = guard, slots[number].state = STANDING, standing++;
+        if (number == slots_used) slots_used++;
+    } else {
+        number = -1;
+    }
+    release();
+    return number;
+}
+
+/* Watches the pages unless another copy of them is under way, or a later one is done as well. */
+static void watch_if_last(int number) {
+    const Guard *guard = &slots[number].guard;
+    for (int i = 0; i < slots_used; i++) {
+        const Guard *other = &slots[i].guard;
+        bool overlaps = i != number && other->end > guard->start && other->start < guard->end;
+        bool later = slots[i].state == LIFTED && other->correlation > guard->correlation;
+        if (overlaps && (slots[i].state == STANDING || later)) return;
+    }
+    uses_watch(guard);
+}
+
+void guards_release(const GuardSet *released, bool awaited) {
+    acquire();
+    lift(in_set, released);
+    for (int i = 0; i < slots_used && awaited; i++)
+        if (in_set(i, released) && slots[i].guard.watchable) watch_if_last(i);
+    for (int i = 0; i < slots_used; i++)
+        if (in_set(i, released)) slots[i].state = UNUSED;
+    while (slots_used && slots[slots_used - 1].state == UNUSED) slots_used--;
+    if (!standing) uninstall();
+    release();
+}
+
+GuardSet guards_within(uint64_t address, uint64_t bytes) {
+    GuardSet found = {{0}};
+    acquire();
+    for (int i = 0; i < slots_used; i++)
+        if (slots[i].state != UNUSED && slots[i].guard.end > address && slots[i].guard.start < address + bytes)
+            found.words[i / 64] |= UINT64_C(1) << i % 64;
+    release();
+    return found;
+}
+
+void guards_forget_parent(void) {
+    atomic_flag_clear(&lock);
+    lift(any, NULL);
+    uninstall();
+}

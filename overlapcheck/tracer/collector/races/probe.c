@@ -1,0 +1,201 @@
+#include "races/probe.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "record/calls.h"
+#include "races/blocks.h"
+#include "races/functions.h"
+#include "races/races.h"
+#include "base/spool.h"
+
+enum { SLOTS = 8 << 20, BLOCK_THREADS = 256, MOST_BLOCKS = 2048, MOST_PROBES = 64, GATE_PATIENCE_S = 10 };
+typedef enum { REMEMBER, COMPARE, SEARCH, REPORT } Phase;
+
+#define LONGEST_REGION (UINT64_C(2) << 30)
+#define LONGEST_HOST_REGION (UINT64_C(64) << 20)
+#define LEAST_PATIENCE_NS UINT64_C(20000000)
+#define GATE_POLL_NS UINT64_C(20000000)
+
+/* race_probe.ptx reads this from pinned memory. A unit is the `unit_words` 4-byte words that share one hash. */
+typedef struct {
+    uint64_t address;
+    uint32_t words, unit_words, units, first_slot;
+    uint32_t first_changed, first_run_last, last_changed, unused[3];
+} Row;
+
+typedef struct {
+    CUcontext context;
+    CUfunction kernel; /* null if it could not be set up */
+    CUdeviceptr scratch;
+    Row *rows;
+    CUevent done;
+} Probe;
+
+static const char *kernel_path;
+static Probe probes[MOST_PROBES], *current;
+static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
+static __thread bool in_gate;
+/* A kernel may be waiting for the host to go on, so no wait is endless, and each one given up shortens the next. */
+static _Atomic uint64_t patience_ns = UINT64_C(4000000000);
+
+void probe_configure(const char *ptx_path) { kernel_path = strdup(ptx_path); }
+
+void probe_forget_context(CUcontext context) {
+    for (int i = 0; i < MOST_PROBES; i++)
+        if (probes[i].context == context) probes[i].context = NULL;
+}
+
+/* When the pass ends in the middle of another thread's launch, that thread never leaves the gate. */
+static bool enter_gate(int (*lock)(pthread_rwlock_t *, const struct timespec *), uint64_t longest_ns) {
+    for (uint64_t until_ns = now_ns() + longest_ns; !in_gate && races_are_on() && now_ns() < until_ns;) {
+        struct timespec until = after_ns(GATE_POLL_NS);
+        in_gate = lock(&gate, &until) == 0;
+    }
+    return in_gate;
+}
+
+void probe_hold_off(void) {
+    if (in_gate || (in_gate = pthread_rwlock_tryrdlock(&gate) == 0)) return;
+    enter_gate(pthread_rwlock_timedrdlock, GATE_PATIENCE_S * UINT64_C(1000000000));
+}
+
+void probe_leave(void) {
+    if (in_gate) pthread_rwlock_unlock(&gate);
+    in_gate = false;
+}
+
+static bool give_up(void) {
+    if (patience_ns > LEAST_PATIENCE_NS) patience_ns = patience_ns / 2;
+    return false;
+}
+
+static bool await(CUevent event) {
+    CUresult result;
+    for (uint64_t start_ns = now_ns(); (result = race_driver.cuEventQuery(event)) == CUDA_ERROR_NOT_READY;) {
+        uint64_t waited_ns = now_ns() - start_ns;
+        if (waited_ns > patience_ns) return give_up();
+        if (waited_ns > 2000000) nanosleep(&(struct timespec){0, 100000}, NULL);
+    }
+    return result == CUDA_SUCCESS;
+}
+
+static bool drain(const Probe *probe) {
+    if (race_driver.cuCtxRecordEvent && race_driver.cuCtxRecordEvent(probe->context, probe->done) == CUDA_SUCCESS)
+        return await(probe->done);
+    return driver.cuCtxSynchronize() == CUDA_SUCCESS;
+}
+
+static Probe *probe_of(CUcontext context) {
+    Probe *unused = NULL;
+    for (Probe *probe = probes; probe < probes + MOST_PROBES; probe++) {
+        if (probe->context == context) return probe;
+        if (!probe->context) unused = probe;
+    }
+    if (!unused) return NULL;
+    *unused = (Probe){.context = context};
+    return race_driver.cuEventCreate(&unused->done, CU_EVENT_DISABLE_TIMING) ? NULL : unused;
+}
+
+static bool load(Probe *probe) {
+    static bool failed;
+    CUmodule module;
+    if (probe->kernel || failed) return probe->kernel;
+    CUresult result = race_driver.cuMemAlloc_v2(&probe->scratch, 16 * MOST_REGIONS + 4 * SLOTS);
+    if (!result) result = race_driver.cuMemHostAlloc((void **)&probe->rows, MOST_REGIONS * sizeof(Row), 0);
+    if (!result) result = race_driver.cuModuleLoad(&module, kernel_path);
+    if (!result) result = race_driver.cuModuleGetFunction(&probe->kernel, module, "overlapcheck_probe");
+    if (result) failed = true, probe->kernel = NULL, spool_note("no_probe", NULL, result);
+    return !result;
+}
+
+static bool is_mapped_here(uint64_t address) {
+    CUdevice device = 0;
+    unsigned long long access = 0;
+    driver.cuCtxGetDevice(&device);
+    CUmemLocation here = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+    return race_driver.cuMemGetAccess && !race_driver.cuMemGetAccess(&access, &here, address) && access;
+}
+
+/* How much of the region a kernel of this context can read. A fault there would end the program. */
+static uint64_t readable_bytes(const Region *region, CUcontext context) {
+    uint64_t wanted = region->bytes < LONGEST_REGION ? region->bytes : LONGEST_REGION, end = region->address;
+    CUdeviceptr on_device = 0;
+    for (Holders holders; end < region->address + wanted && blocks_find(end, &holders);) {
+        const Block *block = &holders.outer;
+        if (block->kind == BLOCK_MAPPED) {
+            if (!is_mapped_here(end)) break;
+        } else {
+            bool private = block->kind == BLOCK_DEVICE || block->kind == BLOCK_STREAM_ORDERED;
+            if ((private && block->context != context) || (is_on_host(block) && wanted > LONGEST_HOST_REGION)) break;
+            if (race_driver.cuPointerGetAttribute(&on_device, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, end)) break;
+            if (on_device != end) break;
+        }
+        end = block->address + block->bytes;
+    }
+    return end - region->address < wanted ? end - region->address : wanted;
+}
+
+/* Small regions get a hash for each word, and the large ones share the rest of the slots. */
+static void share_slots(Row *rows, size_t count) {
+    uint64_t most_units = SLOTS, total;
+    do {
+        total = 0;
+        for (Row *row = rows; row < rows + count; row++) {
+            row->unit_words = row->words ? (uint32_t)((row->words + most_units - 1) / most_units) : 1;
+            row->units = (row->words + row->unit_words - 1) / row->unit_words;
+            row->first_slot = (uint32_t)(4 * MOST_REGIONS + total), total += row->units;
+        }
+        most_units /= 2;
+    } while (total > SLOTS);
+}
+
+static bool run(const Call *call, Phase phase, size_t count) {
+    uint32_t most_units = 1, number = phase;
+    for (size_t i = 0; i < count && phase != REPORT; i++)
+        if (current->rows[i].units > most_units) most_units = current->rows[i].units;
+    unsigned blocks = (most_units + BLOCK_THREADS - 1) / BLOCK_THREADS, limit = MOST_BLOCKS / (unsigned)count + 8;
+    void *arguments[] = {&current->rows, &current->scratch, &number};
+    return !race_driver.cuLaunchKernel(current->kernel, blocks < limit ? blocks : limit, (unsigned)count, 1,
+                                       BLOCK_THREADS, 1, 1, 0, call->stream, arguments, NULL);
+}
+
+bool probe_before(const Call *call, Region *regions, size_t count) {
+    if (!call->context) return false;
+    if (!enter_gate(pthread_rwlock_timedwrlock, patience_ns)) return give_up();
+    /* Waiting for a context would invalidate a capture on any of its streams. */
+    if (calls_any_capturing() || !(current = probe_of(call->context))) return false;
+    if (!drain(current) || !load(current)) return false;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bytes = readable_bytes(&regions[i], call->context), start = regions[i].address & ~UINT64_C(3);
+        regions[i].compared = bytes, regions[i].change.partial = bytes < regions[i].bytes;
+        current->rows[i] = (Row){start, .words = bytes ? (uint32_t)((regions[i].address + bytes - start + 3) / 4) : 0};
+    }
+    share_slots(current->rows, count);
+    return run(call, REMEMBER, count);
+}
+
+/* A changed unit has only one byte that is sure to be written, so the sure run is rounded inwards. The exceptions are
+ * the pointer's own byte and the end of the block. */
+static void read_change(const Row *row, Region *region) {
+    if (row->first_changed == UINT32_MAX) return;
+    uint64_t unit = 4 * (uint64_t)row->unit_words, lead = region->address - row->address;
+    uint64_t from = row->first_changed * unit, run_last = row->first_run_last * unit;
+    uint64_t to = (row->last_changed + 1) * unit;
+    Change *change = &region->change;
+    bool to_the_end = run_last + unit - lead >= region->bytes;
+    change->hull_from = (uint32_t)(from ? from - lead : 0);
+    change->hull_to = (uint32_t)(to - lead < region->bytes ? to - lead : region->bytes);
+    change->sure_from = (uint32_t)(from ? from + unit - 1 - lead : 0);
+    change->sure_to = (uint32_t)(to_the_end ? region->bytes : run_last ? run_last + 1 - lead : 1);
+    change->scattered = row->first_run_last != row->last_changed;
+}
+
+bool probe_after(const Call *call, Region *regions, size_t count) {
+    if (!run(call, COMPARE, count) || !run(call, SEARCH, count) || !run(call, REPORT, count)) return false;
+    if (race_driver.cuEventRecord(current->done, call->stream) || !await(current->done)) return false;
+    for (size_t i = 0; i < count; i++) read_change(&current->rows[i], &regions[i]);
+    return true;
+}

@@ -1,0 +1,114 @@
+#include "record/capture.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/spool.h"
+
+typedef enum { WAITING, ON, OVER } Phase;
+
+static struct {
+    uint64_t earliest_ns, duration_ns, skip, steps;
+    int profiler_api, late;
+    char range_name[1024];
+} wanted;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic Phase phase = OVER;
+static bool (*switch_tracing)(bool on);
+static bool profiler_started;
+static uint64_t deadline_ns, steps_seen, steps_closed;
+
+static bool counts_steps(void) { return wanted.skip || wanted.steps; }
+
+static bool may_begin(void) { return now_ns() >= wanted.earliest_ns && (profiler_started || !wanted.profiler_api); }
+
+static void end(void) {
+    if (phase == ON && switch_tracing) switch_tracing(false);
+    if (phase == ON) spool_note("ended", NULL, (int64_t)now_ns());
+    phase = OVER;
+}
+
+static void begin(bool on_schedule) {
+    phase = ON;
+    if (switch_tracing && !switch_tracing(true)) end();
+    uint64_t began_ns = on_schedule && wanted.earliest_ns ? wanted.earliest_ns : now_ns();
+    if (wanted.duration_ns) deadline_ns = began_ns + wanted.duration_ns;
+    spool_note("began", NULL, (int64_t)began_ns);
+    if (wanted.late) spool_note("late", NULL, 1);
+}
+
+static void apply_time(void) {
+    if (phase == WAITING && !counts_steps() && may_begin()) begin(!wanted.profiler_api);
+    if (phase == ON && now_ns() >= deadline_ns) end();
+}
+
+void capture_configure(const char *settings, const char *range_name) {
+    pthread_mutex_init(&lock, NULL); /* a forked child may have inherited it locked */
+    memset(&wanted, 0, sizeof wanted);
+    sscanf(settings ? settings : "", "%" SCNu64 " %" SCNu64 " %" SCNu64 " %" SCNu64 " %d %d", &wanted.earliest_ns,
+           &wanted.duration_ns, &wanted.skip, &wanted.steps, &wanted.profiler_api, &wanted.late);
+    snprintf(wanted.range_name, sizeof wanted.range_name, "%s", range_name ? range_name : "");
+    switch_tracing = NULL, profiler_started = false, deadline_ns = UINT64_MAX, steps_seen = steps_closed = 0;
+    phase = WAITING;
+    apply_time();
+}
+
+bool capture_connect(bool (*tracing)(bool on)) {
+    pthread_mutex_lock(&lock);
+    apply_time();
+    switch_tracing = tracing;
+    bool started = phase != ON || tracing(true);
+    if (!started) end();
+    pthread_mutex_unlock(&lock);
+    return started;
+}
+
+bool capture_is_on(void) { return phase == ON; }
+
+bool capture_is_over(void) { return phase == OVER; }
+
+bool capture_began_late(void) { return wanted.late; }
+
+void capture_end(void) {
+    pthread_mutex_lock(&lock);
+    end();
+    pthread_mutex_unlock(&lock);
+}
+
+uint64_t capture_on_time(void) {
+    pthread_mutex_lock(&lock);
+    apply_time();
+    uint64_t next_ns = phase == ON ? deadline_ns : UINT64_MAX;
+    if (phase == WAITING && wanted.earliest_ns > now_ns()) next_ns = wanted.earliest_ns;
+    pthread_mutex_unlock(&lock);
+    return next_ns;
+}
+
+void capture_on_profiler(bool started) {
+    if (!wanted.profiler_api) return;
+    pthread_mutex_lock(&lock);
+    profiler_started = started;
+    if (started) apply_time();
+    else if (phase == ON) end();
+    pthread_mutex_unlock(&lock);
+}
+
+bool capture_on_range_open(const char *name) {
+    if (phase == OVER || !counts_steps() || !name || strcmp(name, wanted.range_name) != 0) return false;
+    pthread_mutex_lock(&lock);
+    if (phase == ON || may_begin()) steps_seen++;
+    if (phase == WAITING && steps_seen > wanted.skip) begin(false);
+    bool counted = phase == ON && steps_seen <= wanted.skip + wanted.steps;
+    pthread_mutex_unlock(&lock);
+    return counted;
+}
+
+void capture_on_step_closed(void) {
+    pthread_mutex_lock(&lock);
+    if (++steps_closed == wanted.steps) end();
+    pthread_mutex_unlock(&lock);
+}

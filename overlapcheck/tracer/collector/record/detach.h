@@ -1,0 +1,14 @@
+/* Takes CUPTI out of the process once the capture is over, because its hooks slow every launch for as long as it stays. */
+#pragma once
+#include "record/functions.h"
+
+/* For the flusher, which must hold this around its use of CUPTI. False, with nothing held, once CUPTI has gone. */
+bool detach_hold(void);
+void detach_release(void);
+/* Under the hold. From now on, one of the program's waits may detach CUPTI. */
+void detach_allow(void);
+/* Under the hold, as the process exits. */
+void detach_forbid(void);
+void detach_on_enter(const Call *call);
+/* Call last in the exit callback of each of the program's driver calls. */
+void detach_on_exit(const Call *call, CUresult result);

@@ -1,0 +1,48 @@
+/* Times host functions. CUPTI has no record of them, so each is swapped for a wrapper as it is submitted. */
+#include <stdlib.h>
+
+#include "record/calls.h"
+#include "record/resources.h"
+#include "base/spool.h"
+
+typedef struct {
+    CUhostFn function;
+    CUstreamCallback callback;
+    void *data;
+    uint32_t correlation, device, generation;
+} Pending;
+
+static void CUDA_CB run_callback(CUstream stream, CUresult status, void *data) {
+    Pending pending = *(Pending *)data;
+    free(data);
+    OpRecord op = {.start_ns = now_ns(), .kind = OP_HOST_FUNCTION, .device = pending.device, .stream = NO_STREAM,
+                   .correlation = pending.correlation};
+    if (pending.function) pending.function(pending.data);
+    else pending.callback(stream, status, pending.data);
+    op.end_ns = now_ns();
+    if (pending.generation == spool_generation) SPOOL(RECORD_OP, op);
+}
+
+static void CUDA_CB run_function(void *data) { run_callback(NULL, CUDA_SUCCESS, data); }
+
+void host_functions_on_enter(Call *call) {
+    cuLaunchHostFunc_params *function = (void *)call->parameters;
+    cuStreamAddCallback_params *callback = (void *)call->parameters;
+    bool is_function = call->function->role == ROLE_HOST_FUNCTION;
+    if (!is_function && call->function->role != ROLE_STREAM_CALLBACK) return;
+    /* A graph would run the wrapper again after it has freed its data. */
+    if (!(is_function ? (bool)function->fn : (bool)callback->callback) || resources_is_capturing(call->stream)) return;
+    Pending *pending = malloc(sizeof *pending);
+    if (!pending) return;
+    CUdevice device = 0;
+    driver.cuCtxGetDevice(&device);
+    *pending =
+        (Pending){.correlation = call->record.correlation, .device = (uint32_t)device, .generation = spool_generation};
+    if (is_function) {
+        pending->function = function->fn, pending->data = function->userData;
+        function->fn = run_function, function->userData = pending;
+    } else {
+        pending->callback = callback->callback, pending->data = callback->userData;
+        callback->callback = run_callback, callback->userData = pending;
+    }
+}
