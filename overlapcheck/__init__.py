@@ -5,10 +5,21 @@ from typing import TYPE_CHECKING
 from overlapcheck.errors import OverlapcheckError
 
 __version__ = "0.1.0"
-__all__ = ["OverlapcheckError", "Recording", "Result", "analyze", "record"]
+__all__ = [
+    "Finding",
+    "OverlapcheckError",
+    "Recording",
+    "Result",
+    "Severity",
+    "Trace",
+    "Verdict",
+    "Window",
+    "analyze",
+    "record",
+]
 
 if TYPE_CHECKING:
-    from overlapcheck.api import Recording, Result, analyze, record
+    from overlapcheck.api import Finding, Recording, Result, Severity, Trace, Verdict, Window, analyze, record
 else:
 
     def __getattr__(name: str) -> object:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from overlapcheck.analyzers.diagnose import diagnose
-from overlapcheck.analyzers.diagnosis import Diagnosis
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict, Window
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.atomic import atomic_write
 from overlapcheck.config import load_config
@@ -24,6 +24,8 @@ from overlapcheck.trace.octrace import write_octrace
 from overlapcheck.tracer.importers.ncu import with_counters
 from overlapcheck.tracer.inprocess import RecordedBlock, record_block
 from overlapcheck.tracer.load import load_ncu, load_trace
+
+__all__ = ["Finding", "Recording", "Result", "Severity", "Trace", "Verdict", "Window", "analyze", "record"]
 
 StrPath = str | os.PathLike[str]
 
