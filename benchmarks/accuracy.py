@@ -26,7 +26,7 @@ MANIFEST = "pipelines.json"
 
 
 def record(folder: Path, seed: int, count: int, recorder: str) -> None:
-    from overlapcheck.tracer.calibration import calibrate
+    from overlapcheck.tracer.machine.calibration import calibrate
 
     pipelines = generate(seed, count)
     folder.mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ def record(folder: Path, seed: int, count: int, recorder: str) -> None:
 
 
 def record_batch(pipelines: list[Pipeline], environment: dict[str, str], recorder: str) -> Trace:
-    from overlapcheck.tracer.record import RecordOptions, record_program
+    from overlapcheck.tracer.launch.record import RecordOptions, record_program
 
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump([dataclasses.asdict(pipeline) for pipeline in pipelines], file)

@@ -14,8 +14,8 @@ from pathlib import Path
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.tracer.importers.nsys.report import find_nsys
+from overlapcheck.tracer.launch.record import RecordOptions, record_program
 from overlapcheck.tracer.load import load_trace
-from overlapcheck.tracer.record import RecordOptions, record_program
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "pipeline.py"
 VARIANTS = ["fixed", "early-sync", "single-stream", "default-stream-barrier", "broad-sync", "pageable-copy"]

@@ -13,8 +13,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from overlapcheck.tracer.capture import Capture
-from overlapcheck.tracer.record import RecordOptions, record_program
+from overlapcheck.tracer.launch.capture import Capture
+from overlapcheck.tracer.launch.record import RecordOptions, record_program
 
 PROGRAM = Path(__file__).with_name("overhead_program.py")
 MOST_PIPELINE_OVERHEAD = 0.02

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from overlapcheck.trace.octrace import write_octrace
-from overlapcheck.tracer.record import RecordOptions, check_recordable, record_program
+from overlapcheck.tracer.launch.record import RecordOptions, check_recordable, record_program
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from race_expectations import CASES, build_cpp, mistakes, together

@@ -14,15 +14,15 @@ from overlapcheck.analyzers.settings import Settings
 from overlapcheck.atomic import atomic_write
 from overlapcheck.config import load_config
 from overlapcheck.errors import OverlapcheckError
-from overlapcheck.reports.html import html_report
-from overlapcheck.reports.json import json_report
-from overlapcheck.reports.markdown import markdown_report
+from overlapcheck.reports.diagnosis.html import html_report
+from overlapcheck.reports.diagnosis.json import json_report
+from overlapcheck.reports.diagnosis.markdown import markdown_report
+from overlapcheck.reports.diagnosis.terminal import plain_text, terminal_report
 from overlapcheck.reports.tables import Tables, diagnosis_tables
-from overlapcheck.reports.terminal import plain_text, terminal_report
 from overlapcheck.trace.model import Trace
 from overlapcheck.trace.octrace import write_octrace
 from overlapcheck.tracer.importers.ncu import with_counters
-from overlapcheck.tracer.inprocess import RecordedBlock, record_block
+from overlapcheck.tracer.launch.inprocess import RecordedBlock, record_block
 from overlapcheck.tracer.load import load_ncu, load_trace
 
 __all__ = ["Finding", "Recording", "Result", "Severity", "Trace", "Verdict", "Window", "analyze", "record"]

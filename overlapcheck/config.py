@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from overlapcheck.analyzers.diagnosis import Severity
-from overlapcheck.analyzers.ignores import commented_places, ignored_rules
+from overlapcheck.analyzers.pricing.ignores import commented_places, ignored_rules
 from overlapcheck.analyzers.rules import all_rules
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.errors import OverlapcheckError
 from overlapcheck.trace.model import Trace
-from overlapcheck.tracer.calibration import load_calibrations
+from overlapcheck.tracer.machine.calibration import load_calibrations
 
 _KEYS: dict[str, tuple[type, str]] = {
     "range": (str, 'a name, such as "step"'),

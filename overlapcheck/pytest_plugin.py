@@ -67,7 +67,7 @@ def _severity(fail_on: FailOn | None) -> "Severity":
 
 
 def _judge(result: "overlapcheck.Result", fail_on: "Severity") -> None:
-    from overlapcheck.gates import gate_failure
+    from overlapcheck.studies.gates import gate_failure
 
     __tracebackhide__ = True
     if failure := gate_failure(result, fail_on):

@@ -7,10 +7,10 @@ from pathlib import Path
 import polars as pl
 
 from overlapcheck.trace.octrace import read_octrace
-from overlapcheck.tracer.capture import Capture
-from overlapcheck.tracer.record import RecordOptions, record_program
+from overlapcheck.tracer.launch.capture import Capture
+from overlapcheck.tracer.launch.record import RecordOptions, record_program
 
-PROGRAMS = Path(__file__).parent / "recording" / "programs"
+PROGRAMS = Path(__file__).parent / "programs" / "recording"
 DRIVER_CALLS = str(PROGRAMS / "driver_calls.py")
 
 CAPTURES = {  # the steps of `driver_calls.py steps` that each should record

@@ -10,7 +10,7 @@ import polars as pl
 
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict
-from overlapcheck.analyzers.ignores import commented_places, ignore_caveats, silences, without_comment
+from overlapcheck.analyzers.pricing.ignores import commented_places, ignore_caveats, silences, without_comment
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.trace.kinds import Lack, OpKind
 from overlapcheck.trace.model import Trace

@@ -4,18 +4,18 @@ from dataclasses import replace
 from functools import partial
 
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict, Window
-from overlapcheck.analyzers.findings import collect, ranked, unpriced
-from overlapcheck.analyzers.ignores import ignore_caveats
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.pricing import Fix
-from overlapcheck.analyzers.races.advice import review_advice
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.pricing.findings import collect, ranked, unpriced
+from overlapcheck.analyzers.pricing.ignores import ignore_caveats
+from overlapcheck.analyzers.pricing.pricing import Fix
+from overlapcheck.analyzers.pricing.race_review import review_advice
+from overlapcheck.analyzers.pricing.timing import diagnose_timing
+from overlapcheck.analyzers.pricing.verdicts import conclude, trace_caveats
 from overlapcheck.analyzers.races.evidence import draw, without_drawings
 from overlapcheck.analyzers.races.judgement import RaceProposal, Races, judge
 from overlapcheck.analyzers.races.summary import reason_not_to_clear, reason_not_to_judge, summarize
 from overlapcheck.analyzers.settings import Settings
-from overlapcheck.analyzers.timing import diagnose_timing
-from overlapcheck.analyzers.verdicts import conclude, trace_caveats
-from overlapcheck.analyzers.windows import whole_trace
+from overlapcheck.analyzers.window.windows import whole_trace
 from overlapcheck.trace.model import Trace
 
 _DEFAULTS = Settings()

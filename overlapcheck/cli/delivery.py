@@ -21,10 +21,10 @@ from overlapcheck.cli.options import Gate
 from overlapcheck.cli.streams import reader_may_leave, tell
 from overlapcheck.config import load_config, misspelled_ignores
 from overlapcheck.errors import OverlapcheckError
-from overlapcheck.gates import gate_failure
-from overlapcheck.reports.json import json_report
-from overlapcheck.reports.terminal import WIDEST, terminal_report
+from overlapcheck.reports.diagnosis.json import json_report
+from overlapcheck.reports.diagnosis.terminal import WIDEST, terminal_report
 from overlapcheck.reports.text import printable
+from overlapcheck.studies.gates import gate_failure
 from overlapcheck.trace.model import Trace
 
 STANDARD_OUTPUT = Path("-")
@@ -192,12 +192,12 @@ def _encodable(text: str, encoding: str) -> str:
 
 
 def _html(diagnosis: Diagnosis, name: str | None) -> str:
-    from overlapcheck.reports.html import html_report  # Jinja and Plotly load only for those who ask
+    from overlapcheck.reports.diagnosis.html import html_report  # Jinja and Plotly load only for those who ask
 
     return html_report(diagnosis, name)
 
 
 def _markdown(diagnosis: Diagnosis) -> str:
-    from overlapcheck.reports.markdown import markdown_report
+    from overlapcheck.reports.diagnosis.markdown import markdown_report
 
     return markdown_report(diagnosis)

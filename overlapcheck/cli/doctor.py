@@ -17,7 +17,7 @@ def doctor(
 
     from overlapcheck.cli.delivery import show, working
     from overlapcheck.reports.text import printable
-    from overlapcheck.tracer.checkup import check_up
+    from overlapcheck.tracer.machine.checkup import check_up
 
     with working("Checking"):
         checkup = check_up(python, calibrate)

@@ -11,7 +11,7 @@ def explain(rule: Annotated[str | None, typer.Argument(metavar="RULE", help="Suc
     from overlapcheck.analyzers.rules import all_rules
     from overlapcheck.cli.delivery import show
     from overlapcheck.config import known_rules
-    from overlapcheck.reports.terminal import labelled, line, paragraphs
+    from overlapcheck.reports.diagnosis.terminal import labelled, line, paragraphs
 
     rules = all_rules()
     asked = [rules[name] for name in sorted(known_rules([rule or ""]))]

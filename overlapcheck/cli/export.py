@@ -23,8 +23,8 @@ def export(
     from overlapcheck.analyzers.diagnose import diagnose
     from overlapcheck.cli.delivery import STANDARD_OUTPUT, check_outputs, show_written, working
     from overlapcheck.config import load_config
-    from overlapcheck.reports.parquet import write_parquet
-    from overlapcheck.reports.perfetto import write_perfetto
+    from overlapcheck.reports.exports.parquet import write_parquet
+    from overlapcheck.reports.exports.perfetto import write_perfetto
     from overlapcheck.tracer.load import load_trace
 
     if perfetto is None and parquet is None:

@@ -14,8 +14,8 @@ from overlapcheck.reports.text import printable
 from overlapcheck.trace.model import Trace
 from overlapcheck.trace.names import function_name
 from overlapcheck.tracer.importers.ncu import with_counters
-from overlapcheck.tracer.nsight_compute import find_ncu, profile_kernels
-from overlapcheck.tracer.record import RecordOptions
+from overlapcheck.tracer.launch.nsight_compute import find_ncu, profile_kernels
+from overlapcheck.tracer.launch.record import RecordOptions
 
 
 def counter_source(

@@ -26,12 +26,12 @@ def lab(
     from dataclasses import replace
 
     from overlapcheck.cli.delivery import make_request, show, write_reports
-    from overlapcheck.lab import Stage, bundled_trace, run_lab, stage_recorder
-    from overlapcheck.reports.lab import lab_json_report, lab_terminal_report
-    from overlapcheck.reports.series_html import lab_html_report
+    from overlapcheck.reports.series.html import lab_html_report
+    from overlapcheck.reports.series.lab import lab_json_report, lab_terminal_report
+    from overlapcheck.studies.lab import Stage, bundled_trace, run_lab, stage_recorder
     from overlapcheck.trace.model import Trace
-    from overlapcheck.tracer.machine import examine
-    from overlapcheck.tracer.record import RecordOptions
+    from overlapcheck.tracer.launch.record import RecordOptions
+    from overlapcheck.tracer.machine.machine import examine
 
     request = make_request(range_name="step", json=json, html=html or Path("lab.overlap.html"))
     settings = replace(request.settings, ignore=frozenset())  # the project's ignores are about its own program

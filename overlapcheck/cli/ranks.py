@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from overlapcheck.analyzers.phrases import counted
+from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.cli.delivery import Request, exit_status, show, write_reports
 from overlapcheck.errors import BadTraceError
-from overlapcheck.gates import job_failure
-from overlapcheck.jobs import diagnose_job
-from overlapcheck.reports.job import html_job, json_job, markdown_job, terminal_job
+from overlapcheck.reports.job.job import html_job, json_job, markdown_job, terminal_job
+from overlapcheck.studies.gates import job_failure
+from overlapcheck.studies.jobs import diagnose_job
 from overlapcheck.tracer.importers.progress import progress
 
 

@@ -13,7 +13,7 @@ from overlapcheck.reports.text import printable
 
 if TYPE_CHECKING:
     from overlapcheck.trace.model import Trace
-    from overlapcheck.tracer.record import Recording, RecordOptions
+    from overlapcheck.tracer.launch.record import Recording, RecordOptions
 
 PROGRAM_OWNS_ITS_OPTIONS = {"allow_interspersed_args": False}
 
@@ -70,13 +70,13 @@ def run(
     PROGRAM is a Python script or, after --, any command. Options for overlapcheck go before it. The trace and the HTML
     report are written to the current folder. If the program fails, its exit status is passed on.
     """
-    from overlapcheck.analyzers.verdicts import no_activity
+    from overlapcheck.analyzers.pricing.verdicts import no_activity
     from overlapcheck.cli.delivery import STANDARD_OUTPUT, check_outputs, deliver, make_request
     from overlapcheck.cli.kernel_counters import counter_source
-    from overlapcheck.tracer.calibration import with_link_rates
-    from overlapcheck.tracer.capture import Capture
-    from overlapcheck.tracer.program import program_name
-    from overlapcheck.tracer.record import RecordOptions, record_program
+    from overlapcheck.tracer.launch.capture import Capture
+    from overlapcheck.tracer.launch.program import program_name
+    from overlapcheck.tracer.launch.record import RecordOptions, record_program
+    from overlapcheck.tracer.machine.calibration import with_link_rates
 
     if output == STANDARD_OUTPUT:
         raise OverlapcheckError("A trace cannot go to standard output. Give --output a file name.")
@@ -131,7 +131,7 @@ def run(
 
 def _record_twice(command: list[str], how: "RecordOptions", output: Path) -> "Recording":
     """The timing is saved before the second run, so nothing that happens in that run can lose it."""
-    from overlapcheck.tracer.two_passes import record_timing_and_races
+    from overlapcheck.tracer.launch.two_passes import record_timing_and_races
 
     saved: list[Path] = []
 

@@ -42,12 +42,12 @@ def sweep(
     PROGRAM. The HTML report is written to the current folder.
     """
     from overlapcheck.cli.delivery import make_request, show, write_reports
-    from overlapcheck.reports.series_html import sweep_html_report
-    from overlapcheck.reports.sweep import sweep_json_report, sweep_terminal_report
-    from overlapcheck.sweep import INTERRUPTED, Trial, plan_trials, run_sweep
-    from overlapcheck.tracer.capture import Capture
-    from overlapcheck.tracer.program import program_name
-    from overlapcheck.tracer.record import Recording, RecordOptions, record_program
+    from overlapcheck.reports.series.html import sweep_html_report
+    from overlapcheck.reports.series.sweep import sweep_json_report, sweep_terminal_report
+    from overlapcheck.studies.sweep import INTERRUPTED, Trial, plan_trials, run_sweep
+    from overlapcheck.tracer.launch.capture import Capture
+    from overlapcheck.tracer.launch.program import program_name
+    from overlapcheck.tracer.launch.record import Recording, RecordOptions, record_program
 
     trials, program = plan_trials(vary, command, env or ()), program_name(command)
     request = make_request(

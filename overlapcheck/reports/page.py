@@ -20,8 +20,8 @@ import jinja2
 from markupsafe import Markup, escape
 
 from overlapcheck import __version__
+from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding
-from overlapcheck.analyzers.phrases import counted
 from overlapcheck.errors import OverlapcheckError
 from overlapcheck.reports import text, wording
 from overlapcheck.reports.timeline import DETAIL_ROWS, dataset, has_timeline, in_timeline

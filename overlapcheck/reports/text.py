@@ -2,7 +2,7 @@
 
 import re
 
-from overlapcheck.analyzers.phrases import three_digits
+from overlapcheck.analyzers.base.phrases import three_digits
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

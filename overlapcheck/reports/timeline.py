@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.diagnosis import Cause, Diagnosis, Finding, Lane, Timeline, Verdict
-from overlapcheck.analyzers.phrases import counted
 from overlapcheck.reports import wording
 from overlapcheck.reports.aggregation import Bins, Span, busy_shares, detail_spans, step_spans, touches
 from overlapcheck.reports.tables import ops_table

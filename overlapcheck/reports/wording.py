@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.diagnosis import (
     Cause,
     DeviceSummary,
@@ -15,7 +16,6 @@ from overlapcheck.analyzers.diagnosis import (
     Severity,
     Verdict,
 )
-from overlapcheck.analyzers.phrases import counted
 from overlapcheck.reports.text import duration, duration_pair, percent, shortened
 from overlapcheck.trace.kinds import Lack
 

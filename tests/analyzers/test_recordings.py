@@ -1,15 +1,15 @@
 """Findings on programs recorded on a GPU. The programs are in `examples/` and `tests/programs/`."""
 
 from functools import cache
-from pathlib import Path
 
+import folders
 import pytest
 from tracebuilder import raised
 
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.trace.octrace import read_octrace
 
-DATA = Path(__file__).parents[1] / "data"
+DATA = folders.DATA
 
 
 @cache

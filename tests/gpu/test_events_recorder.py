@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import polars as pl
 import pytest
 
-from overlapcheck.tracer.record import RecordOptions, record_program
+from overlapcheck.tracer.launch.record import RecordOptions, record_program
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not find_spec("pycuda"), reason="needs PyCUDA")]
 

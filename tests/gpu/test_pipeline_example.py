@@ -6,11 +6,12 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import folders
 import pytest
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not find_spec("pycuda"), reason="needs PyCUDA")]
 
-PIPELINE = Path(__file__).resolve().parents[2] / "examples" / "pipeline.py"
+PIPELINE = folders.ROOT / "examples" / "pipeline.py"
 RECORDERS = ["cupti", "events"]
 CULPRITS = {  # the function, and what the line must call
     "early-sync": ("wait_after_every_chunk", "stream.synchronize()"),

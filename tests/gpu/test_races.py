@@ -5,15 +5,15 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
+import folders
 import pytest
 from race_expectations import CASES, PROGRAMS, build_cpp, mistakes
 
-from overlapcheck.tracer.record import RecordOptions, record_program
+from overlapcheck.tracer.launch.record import RecordOptions, record_program
 
 pytestmark = pytest.mark.gpu
-TRAINING = Path(__file__).parents[2] / "benchmarks" / "races_program.py"
+TRAINING = folders.ROOT / "benchmarks" / "races_program.py"
 
 
 def needs(module):

@@ -19,8 +19,8 @@ from recording_cases import (
 )
 
 from overlapcheck.trace.octrace import write_octrace
-from overlapcheck.tracer.capture import Capture
-from overlapcheck.tracer.record import RecordOptions, record_program
+from overlapcheck.tracer.launch.capture import Capture
+from overlapcheck.tracer.launch.record import RecordOptions, record_program
 
 pytestmark = pytest.mark.gpu
 LIBRARIES = str(PROGRAMS / "libraries.py")

@@ -2,13 +2,13 @@ import json
 import subprocess
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 
+import folders
 import pytest
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not find_spec("pycuda"), reason="needs PyCUDA")]
 
-PIPELINE = Path(__file__).resolve().parents[2] / "examples" / "pipeline.py"
+PIPELINE = folders.ROOT / "examples" / "pipeline.py"
 
 
 def overlapcheck(folder, command, *arguments):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from reportcases import SLOW, raced, recorded
 
 from overlapcheck.reports.aggregation import Bins, busy_shares, detail_spans, step_spans
-from overlapcheck.reports.safety import dependency_graph, ownership_view
+from overlapcheck.reports.diagnosis.safety import dependency_graph, ownership_view
 from overlapcheck.reports.timeline import dataset
 
 

@@ -9,7 +9,7 @@ from reportcases import BASELINE, EDGES, FAST, SLOW, awkward, inconclusive, race
 from overlapcheck.analyzers.comparison import compare
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.api import Result
-from overlapcheck.reports.html import html_comparison, html_report
+from overlapcheck.reports.diagnosis.html import html_comparison, html_report
 from overlapcheck.reports.page import render_page, timeline_figure
 from overlapcheck.reports.text import duration
 

@@ -7,14 +7,14 @@ import dataclasses
 import hashlib
 import json
 import zipfile
-from pathlib import Path
 
+import folders
 import pytest
 
 from overlapcheck.errors import BadTraceError, NewerFormatError, OverlapcheckError
 from overlapcheck.trace.octrace import FORMAT_VERSION, read_octrace, write_octrace
 
-SAMPLES = Path(__file__).parents[1] / "data" / "formats"
+SAMPLES = folders.DATA / "formats"
 
 
 def contents(trace):

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 import numpy as np
 import polars as pl
 
-from overlapcheck.analyzers.arrays import Ints
+from overlapcheck.analyzers.base.arrays import Ints
 
 STREAM_ORDERED = "stream_ordered"
 DRIVER_ALLOCATORS = ("cuda", STREAM_ORDERED)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from overlapcheck.analyzers.arrays import Ints, changes, dense, group_order, pick, where
-from overlapcheck.analyzers.places import place_ids
+from overlapcheck.analyzers.base.arrays import Ints, changes, dense, group_order, pick, where
+from overlapcheck.analyzers.model.places import place_ids
 from overlapcheck.analyzers.races.conflicts import Conflicts, Kind, Standing
 from overlapcheck.analyzers.races.events import Events, Misuse
 from overlapcheck.analyzers.races.memory import Memory

@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 import polars as pl
 
-from overlapcheck.analyzers.arrays import Bools, Ints, Neighbours, is_any, mask_of, pick, where
+from overlapcheck.analyzers.base.arrays import Bools, Ints, Neighbours, is_any, mask_of, pick, where
 from overlapcheck.analyzers.races.dependences import Pairs, dependences
 from overlapcheck.analyzers.races.memory import Memory, Uses
 from overlapcheck.trace.kinds import CallKind, OpKind

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from overlapcheck.analyzers.arrays import Bools, Ints, changes, no_indices, running_max, where
+from overlapcheck.analyzers.base.arrays import Bools, Ints, changes, no_indices, running_max, where
 from overlapcheck.analyzers.races.memory import Memory, Uses
 
 _BATCH = 2_000_000

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from overlapcheck.analyzers.arrays import Ints, Neighbours, pick, where
-from overlapcheck.analyzers.places import place_ids
+from overlapcheck.analyzers.base.arrays import Ints, Neighbours, pick, where
+from overlapcheck.analyzers.model.places import place_ids
 from overlapcheck.analyzers.races.memory import Memory
 from overlapcheck.trace.kinds import CallKind
 

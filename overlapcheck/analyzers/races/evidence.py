@@ -6,17 +6,17 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from overlapcheck.analyzers.activity import QUERIES, WAITS
-from overlapcheck.analyzers.arrays import Bools, Ints, is_any, mask_of, pick, where
+from overlapcheck.analyzers.base.arrays import Bools, Ints, is_any, mask_of, pick, where
+from overlapcheck.analyzers.base.phrases import size
 from overlapcheck.analyzers.diagnosis import Safety
-from overlapcheck.analyzers.ordering import Edge, Node
-from overlapcheck.analyzers.phrases import size
-from overlapcheck.analyzers.places import site_location
+from overlapcheck.analyzers.model.ordering import Edge, Node
+from overlapcheck.analyzers.model.places import site_location
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.causes import Race
 from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races
 from overlapcheck.analyzers.races.memory import Memory
+from overlapcheck.analyzers.window.activity import QUERIES, WAITS
 from overlapcheck.trace.kinds import CallKind, StreamKind
 
 _NODES = {"node": pl.Int64, "owner": pl.String, "kind": pl.String, "label": pl.String, "place": pl.String} | {

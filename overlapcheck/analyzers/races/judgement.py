@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from overlapcheck.analyzers.base.phrases import times
 from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Location, Participant, Severity
-from overlapcheck.analyzers.phrases import times
-from overlapcheck.analyzers.proposals import Proposal, Remedy, Role
+from overlapcheck.analyzers.proposals.proposals import Proposal, Remedy, Role
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.causes import Race, find_causes
 from overlapcheck.analyzers.races.conflicts import Conflicts, Kind, Standing, find_conflicts

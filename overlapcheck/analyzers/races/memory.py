@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from overlapcheck.analyzers.activity import KERNELS
-from overlapcheck.analyzers.arrays import Bools, Floats, Ints, dense, inverse, is_any, mask_of, pick, where
-from overlapcheck.analyzers.ordering import Edge, Edges
-from overlapcheck.analyzers.places import place_ids
+from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, dense, inverse, is_any, mask_of, pick, where
+from overlapcheck.analyzers.model.ordering import Edge, Edges
+from overlapcheck.analyzers.model.places import place_ids
 from overlapcheck.analyzers.races.blocks import STREAM_ORDERED, flat_address, number_blocks, place_in_blocks
 from overlapcheck.analyzers.races.extents import judge_extents
 from overlapcheck.analyzers.races.order import Graph, RaceOrder, order_pass
+from overlapcheck.analyzers.window.activity import KERNELS
 from overlapcheck.trace.kinds import AccessMode, CallKind, OpKind
 from overlapcheck.trace.model import Trace
 

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from overlapcheck.analyzers.activity import Activity, gather_activity
-from overlapcheck.analyzers.arrays import (
+from overlapcheck.analyzers.base.arrays import (
     Bools,
     Ints,
     Neighbours,
@@ -19,8 +18,9 @@ from overlapcheck.analyzers.arrays import (
     previous_in_group,
     where,
 )
-from overlapcheck.analyzers.ordering import Edge, Edges, Nodes, Ordering, build_ordering
-from overlapcheck.analyzers.windows import whole_trace
+from overlapcheck.analyzers.model.ordering import Edge, Edges, Nodes, Ordering, build_ordering
+from overlapcheck.analyzers.window.activity import Activity, gather_activity
+from overlapcheck.analyzers.window.windows import whole_trace
 from overlapcheck.trace.kinds import CallKind, OpKind
 from overlapcheck.trace.model import Trace, conform
 from overlapcheck.trace.schema import CALLS

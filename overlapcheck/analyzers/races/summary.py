@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from overlapcheck.analyzers.arrays import mask_of, where
+from overlapcheck.analyzers.base.arrays import mask_of, where
+from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.diagnosis import Finding, Severity
-from overlapcheck.analyzers.phrases import counted
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.conflicts import Standing
 from overlapcheck.analyzers.races.judgement import Races

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from overlapcheck.analyzers.arrays import is_any
+from overlapcheck.analyzers.base.arrays import is_any
+from overlapcheck.analyzers.base.phrases import size
 from overlapcheck.analyzers.diagnosis import Location, Participant
-from overlapcheck.analyzers.phrases import size
-from overlapcheck.analyzers.places import call_location, site_location
+from overlapcheck.analyzers.model.places import call_location, site_location
 from overlapcheck.analyzers.races.memory import Memory
 from overlapcheck.trace.kinds import CallKind, OpKind, StreamKind
 

@@ -15,7 +15,7 @@ from functools import cache
 from inspect import cleandoc
 from types import ModuleType
 
-from overlapcheck.analyzers.proposals import Group, Proposal
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from overlapcheck.analyzers.arrays import Ints, mask_of, pick, where
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge
-from overlapcheck.analyzers.places import by_place
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, how_often, remedy_for
-from overlapcheck.analyzers.replay import Edit
-from overlapcheck.analyzers.wait_edits import held_up, independence, lift, on_borrowed_stream, with_buffers
+from overlapcheck.analyzers.base.arrays import Ints, mask_of, pick, where
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.model.places import by_place
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
+from overlapcheck.analyzers.proposals.wait_edits import held_up, independence, lift, on_borrowed_stream, with_buffers
+from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import CallKind, Library
 
 GROUP = Group.EARLY_SYNCS

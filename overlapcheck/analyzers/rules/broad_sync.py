@@ -13,13 +13,12 @@ iterations is taken for a real barrier and left alone.
 
 from collections.abc import Iterator
 
-from overlapcheck.analyzers.arrays import where
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge, Node
-from overlapcheck.analyzers.places import by_place
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, how_often, remedy_for
-from overlapcheck.analyzers.replay import Edit
-from overlapcheck.analyzers.wait_edits import (
+from overlapcheck.analyzers.base.arrays import where
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge, Node
+from overlapcheck.analyzers.model.places import by_place
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
+from overlapcheck.analyzers.proposals.wait_edits import (
     EDGE_REMEDIES,
     covers_several_streams,
     held_up,
@@ -27,6 +26,7 @@ from overlapcheck.analyzers.wait_edits import (
     lift,
     with_buffers,
 )
+from overlapcheck.analyzers.replay.replay import Edit
 
 GROUP = Group.EARLY_SYNCS
 _NARROWER = Remedy("Keep a wait here, but for the stream or event whose result the host needs.")

@@ -15,7 +15,7 @@ served a request that the block would have fitted. Where no allocation could tak
 
 from collections.abc import Iterator
 
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.causes import Race
 from overlapcheck.analyzers.races.conflicts import Kind

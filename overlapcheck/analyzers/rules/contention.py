@@ -16,13 +16,13 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from overlapcheck.analyzers.arrays import Floats, Ints
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.phrases import duration
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, Role
-from overlapcheck.analyzers.replay import Edit
-from overlapcheck.analyzers.slowdown import slowed_by_company
-from overlapcheck.analyzers.sync_domains import find_interference
+from overlapcheck.analyzers.base.arrays import Floats, Ints
+from overlapcheck.analyzers.base.phrases import duration
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.slowdown import slowed_by_company
+from overlapcheck.analyzers.model.sync_domains import find_interference
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
+from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import OpKind
 
 GROUP = Group.SLOWER

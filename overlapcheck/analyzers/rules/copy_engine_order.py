@@ -14,15 +14,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from overlapcheck.analyzers.activity import TRANSFERS
-from overlapcheck.analyzers.arrays import is_any, pick
+from overlapcheck.analyzers.base.arrays import is_any, pick
+from overlapcheck.analyzers.base.phrases import duration, size
 from overlapcheck.analyzers.diagnosis import Cause, Confidence
-from overlapcheck.analyzers.engines import device_property
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge
-from overlapcheck.analyzers.phrases import duration, size
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, how_often, remedy_for
-from overlapcheck.analyzers.replay import Edit
+from overlapcheck.analyzers.model.engines import device_property
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
+from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import Library
 
 GROUP = Group.SERIALIZATION

@@ -15,13 +15,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from overlapcheck.analyzers.arrays import Ints, is_any, pick, where
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge
-from overlapcheck.analyzers.phrases import counted
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
-from overlapcheck.analyzers.replay import Edit
-from overlapcheck.analyzers.wait_edits import on_borrowed_stream
+from overlapcheck.analyzers.base.arrays import Ints, is_any, pick, where
+from overlapcheck.analyzers.base.phrases import counted
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
+from overlapcheck.analyzers.proposals.wait_edits import on_borrowed_stream
+from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import Library, StreamKind
 
 GROUP = Group.SERIALIZATION

@@ -16,13 +16,12 @@ of buffers, gets only a note.
 
 from collections.abc import Iterator
 
-from overlapcheck.analyzers.activity import WAITS
-from overlapcheck.analyzers.arrays import pick, where
-from overlapcheck.analyzers.host_waits import SCALAR_BYTES
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.places import by_place
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
-from overlapcheck.analyzers.wait_edits import (
+from overlapcheck.analyzers.base.arrays import pick, where
+from overlapcheck.analyzers.model.host_waits import SCALAR_BYTES
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.places import by_place
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
+from overlapcheck.analyzers.proposals.wait_edits import (
     EDGE_REMEDIES,
     covers_several_streams,
     held_up,
@@ -32,6 +31,7 @@ from overlapcheck.analyzers.wait_edits import (
     value_reads,
     with_buffers,
 )
+from overlapcheck.analyzers.window.activity import WAITS
 from overlapcheck.trace.kinds import CallKind, Library
 
 GROUP = Group.EARLY_SYNCS

@@ -13,7 +13,7 @@ the same stream, is no finding. Neither is a ring's first wait for an event that
 
 from collections.abc import Iterator
 
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from overlapcheck.analyzers.base.phrases import times
 from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Severity
-from overlapcheck.analyzers.phrases import times
-from overlapcheck.analyzers.places import call_location
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, Role, remedy_for
-from overlapcheck.analyzers.windows import Selection
+from overlapcheck.analyzers.model.places import call_location
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
+from overlapcheck.analyzers.window.windows import Selection
 from overlapcheck.trace.kinds import NOT_READY, CallKind, Library
 from overlapcheck.trace.model import Trace
 

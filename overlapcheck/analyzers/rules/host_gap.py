@@ -16,16 +16,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from overlapcheck.analyzers.activity import Boundary
-from overlapcheck.analyzers.arrays import Bools, Ints, dense, inverse, pick
-from overlapcheck.analyzers.dispatch import DISPATCH_GAP_NS, dispatch_gaps
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge
-from overlapcheck.analyzers.phrases import duration
-from overlapcheck.analyzers.places import by_place, locations, place_ids
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
-from overlapcheck.analyzers.replay import Edit
-from overlapcheck.analyzers.wait_edits import held_up
+from overlapcheck.analyzers.base.arrays import Bools, Ints, dense, inverse, pick
+from overlapcheck.analyzers.base.phrases import duration
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.model.places import by_place, locations, place_ids
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
+from overlapcheck.analyzers.proposals.wait_edits import held_up
+from overlapcheck.analyzers.replay.dispatch import DISPATCH_GAP_NS, dispatch_gaps
+from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.window.activity import Boundary
 from overlapcheck.trace.kinds import CallKind, Library
 
 GROUP = Group.OTHER

@@ -13,7 +13,7 @@ covers the copy, and so does a query that succeeded. Pageable buffers are safe o
 
 from collections.abc import Iterator
 
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races

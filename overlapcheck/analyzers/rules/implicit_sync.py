@@ -14,16 +14,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from overlapcheck.analyzers.activity import MEMORY_CALLS
-from overlapcheck.analyzers.arrays import Neighbours, mask_of, where
+from overlapcheck.analyzers.base.arrays import Neighbours, mask_of, where
+from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Confidence
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge
-from overlapcheck.analyzers.phrases import duration
-from overlapcheck.analyzers.places import by_place
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, how_often, remedy_for
-from overlapcheck.analyzers.replay import Edit
-from overlapcheck.analyzers.wait_edits import held_up
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.model.places import by_place
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
+from overlapcheck.analyzers.proposals.wait_edits import held_up
+from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.window.activity import MEMORY_CALLS
 from overlapcheck.trace.kinds import CallKind, Library
 
 GROUP = Group.EARLY_SYNCS

@@ -23,13 +23,13 @@ from typing import Any
 
 import polars as pl
 
+from overlapcheck.analyzers.base.phrases import counted, size
 from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Location
-from overlapcheck.analyzers.l2_windows import after_last_use, kernels_with_windows, most_crowded
-from overlapcheck.analyzers.phrases import counted, size
-from overlapcheck.analyzers.places import call_location
-from overlapcheck.analyzers.policies import settings_made
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, Role
-from overlapcheck.analyzers.windows import Selection
+from overlapcheck.analyzers.model.l2_windows import after_last_use, kernels_with_windows, most_crowded
+from overlapcheck.analyzers.model.places import call_location
+from overlapcheck.analyzers.model.policies import settings_made
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
+from overlapcheck.analyzers.window.windows import Selection
 from overlapcheck.trace.kinds import Library
 from overlapcheck.trace.model import Trace
 

@@ -11,11 +11,11 @@ With this debugging switch, every kernel launch returns only when the kernel has
 from collections.abc import Iterator
 
 from overlapcheck.analyzers.diagnosis import Confidence
-from overlapcheck.analyzers.holds import launch_blocking_is_set
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, how_often, remedy_for
-from overlapcheck.analyzers.replay import Edit
+from overlapcheck.analyzers.model.holds import launch_blocking_is_set
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
+from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import Library
 
 GROUP = Group.EARLY_SYNCS

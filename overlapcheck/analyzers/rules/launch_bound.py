@@ -14,16 +14,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from overlapcheck.analyzers.activity import TRANSFERS
-from overlapcheck.analyzers.arrays import Ints, group_order, is_any, pick, run_ids
+from overlapcheck.analyzers.base.arrays import Ints, group_order, is_any, pick, run_ids
+from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Cause
-from overlapcheck.analyzers.dispatch import DISPATCH_GAP_NS, dispatch_gaps, without_dispatch
-from overlapcheck.analyzers.links import Estimate, Outlook
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge
-from overlapcheck.analyzers.phrases import duration
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, per_step, remedy_for
-from overlapcheck.analyzers.replay import Edit
+from overlapcheck.analyzers.model.links import Estimate, Outlook
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, per_step, remedy_for
+from overlapcheck.analyzers.replay.dispatch import DISPATCH_GAP_NS, dispatch_gaps, without_dispatch
+from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import CallKind, Library
 
 GROUP = Group.SLOWER

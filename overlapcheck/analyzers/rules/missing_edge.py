@@ -19,16 +19,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from overlapcheck.analyzers.activity import KERNELS, QUERIES, WAITS
-from overlapcheck.analyzers.arrays import Neighbours, dense, group_order, is_any, mask_of, pick, where
+from overlapcheck.analyzers.base.arrays import Neighbours, dense, group_order, is_any, mask_of, pick, where
 from overlapcheck.analyzers.diagnosis import Participant, Severity
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge
-from overlapcheck.analyzers.places import call_location
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.model.places import call_location
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races
+from overlapcheck.analyzers.window.activity import KERNELS, QUERIES, WAITS
 from overlapcheck.trace.kinds import CallKind, Lack, Library, OpKind
 
 GROUP = Group.STALE

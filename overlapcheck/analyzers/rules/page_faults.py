@@ -14,11 +14,11 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from overlapcheck.analyzers.links import Estimate, Outlook
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.phrases import counted, size
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, remedy_for
-from overlapcheck.analyzers.replay import Edit
+from overlapcheck.analyzers.base.phrases import counted, size
+from overlapcheck.analyzers.model.links import Estimate, Outlook
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, remedy_for
+from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import Library, OpKind
 
 GROUP = Group.SLOWER

@@ -18,17 +18,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from overlapcheck.analyzers.arrays import Floats, Ints, pick
+from overlapcheck.analyzers.base.arrays import Floats, Ints, pick
+from overlapcheck.analyzers.base.phrases import counted, duration, size
 from overlapcheck.analyzers.diagnosis import Confidence
-from overlapcheck.analyzers.dispatch import dispatch_gaps
-from overlapcheck.analyzers.links import Direction, Estimate, Outlook
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge
-from overlapcheck.analyzers.phrases import counted, duration, size
-from overlapcheck.analyzers.places import by_place
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, remedy_for
-from overlapcheck.analyzers.replay import Edit
-from overlapcheck.analyzers.wait_edits import value_reads, with_buffers
+from overlapcheck.analyzers.model.links import Direction, Estimate, Outlook
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.model.places import by_place
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, remedy_for
+from overlapcheck.analyzers.proposals.wait_edits import value_reads, with_buffers
+from overlapcheck.analyzers.replay.dispatch import dispatch_gaps
+from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import CallKind, Library, OpKind
 
 GROUP = Group.PINNED

@@ -14,14 +14,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from overlapcheck.analyzers.arrays import is_any
+from overlapcheck.analyzers.base.arrays import is_any
+from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.diagnosis import Cause, Confidence
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge
-from overlapcheck.analyzers.phrases import counted
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, remedy_for
-from overlapcheck.analyzers.replay import Edit
-from overlapcheck.analyzers.starts import connections
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.model.starts import connections
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, remedy_for
+from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import Library
 
 GROUP = Group.SERIALIZATION

@@ -16,16 +16,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from overlapcheck.analyzers.activity import TRANSFERS
-from overlapcheck.analyzers.arrays import Ints, Neighbours, dense, is_any, mask_of, pick, where
-from overlapcheck.analyzers.host_waits import SCALAR_BYTES
-from overlapcheck.analyzers.links import Outlook
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge, Node
-from overlapcheck.analyzers.phrases import counted
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, Role, remedy_for
-from overlapcheck.analyzers.replay import Edit
-from overlapcheck.analyzers.wait_edits import on_borrowed_stream, with_buffers
+from overlapcheck.analyzers.base.arrays import Ints, Neighbours, dense, is_any, mask_of, pick, where
+from overlapcheck.analyzers.base.phrases import counted
+from overlapcheck.analyzers.model.host_waits import SCALAR_BYTES
+from overlapcheck.analyzers.model.links import Outlook
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge, Node
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
+from overlapcheck.analyzers.proposals.wait_edits import on_borrowed_stream, with_buffers
+from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import CallKind, Library, OpKind, StreamKind
 
 GROUP = Group.SERIALIZATION

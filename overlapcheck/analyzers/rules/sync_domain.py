@@ -22,11 +22,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.phrases import duration
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, Role
-from overlapcheck.analyzers.replay import Edit
-from overlapcheck.analyzers.sync_domains import NCCL, Interference, find_interference
+from overlapcheck.analyzers.base.phrases import duration
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.sync_domains import NCCL, Interference, find_interference
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
+from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import Library, OpKind
 from overlapcheck.trace.names import function_name
 

@@ -14,17 +14,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from overlapcheck.analyzers.activity import TRANSFERS
-from overlapcheck.analyzers.arrays import Ints, changes, dense, group_order, mask_of, pick, run_ids, where
-from overlapcheck.analyzers.dispatch import DISPATCH_GAP_NS, dispatch_gaps, without_dispatch
-from overlapcheck.analyzers.engines import device_property
-from overlapcheck.analyzers.host_waits import SCALAR_BYTES
-from overlapcheck.analyzers.links import Outlook
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.ordering import Edge
-from overlapcheck.analyzers.phrases import duration, size
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, per_step, remedy_for
-from overlapcheck.analyzers.replay import Edit
+from overlapcheck.analyzers.base.arrays import Ints, changes, dense, group_order, mask_of, pick, run_ids, where
+from overlapcheck.analyzers.base.phrases import duration, size
+from overlapcheck.analyzers.model.engines import device_property
+from overlapcheck.analyzers.model.host_waits import SCALAR_BYTES
+from overlapcheck.analyzers.model.links import Outlook
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, per_step, remedy_for
+from overlapcheck.analyzers.replay.dispatch import DISPATCH_GAP_NS, dispatch_gaps, without_dispatch
+from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import Library, OpKind
 
 GROUP = Group.SLOWER

@@ -13,12 +13,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from overlapcheck.analyzers.activity import KERNELS
-from overlapcheck.analyzers.links import Outlook
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.phrases import size
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, Role, remedy_for
-from overlapcheck.analyzers.replay import Edit
+from overlapcheck.analyzers.base.phrases import size
+from overlapcheck.analyzers.model.links import Outlook
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
+from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.window.activity import KERNELS
 from overlapcheck.trace.kinds import Library, OpKind
 
 GROUP = Group.SERIALIZATION

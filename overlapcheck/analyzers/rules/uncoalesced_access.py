@@ -19,10 +19,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Confidence
-from overlapcheck.analyzers.model import Model
-from overlapcheck.analyzers.phrases import duration
-from overlapcheck.analyzers.proposals import Group, Proposal, Remedy, Role, remedy_for
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
 from overlapcheck.trace.kinds import Library, OpKind
 from overlapcheck.trace.names import function_name
 

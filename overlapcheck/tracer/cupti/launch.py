@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from overlapcheck.tracer.capture import Capture
 from overlapcheck.tracer.events.launch import startup_path
+from overlapcheck.tracer.launch.capture import Capture
 
 NO_COLLECTOR = (
     "the collector was not built when overlapcheck was installed. Install a C compiler, then reinstall with "

@@ -8,8 +8,8 @@ import polars as pl
 
 from overlapcheck.trace.kinds import Library
 from overlapcheck.tracer.cupti.spool import Record, Spool
-from overlapcheck.tracer.cupti.symbols import native_places
-from overlapcheck.tracer.sites import Frame, guess_library, python_place, tabulate
+from overlapcheck.tracer.source.sites import Frame, guess_library, python_place, tabulate
+from overlapcheck.tracer.source.symbols import native_places
 
 
 @dataclass(frozen=True)

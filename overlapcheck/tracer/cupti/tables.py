@@ -8,8 +8,8 @@ from overlapcheck.trace.kinds import CallKind, HostMemory, OpKind, StreamKind
 from overlapcheck.trace.names import call_kind, plain_api_name
 from overlapcheck.trace.schema import CALLS, OPS
 from overlapcheck.tracer.cupti.spool import NO_STREAM, Record, Spool
-from overlapcheck.tracer.cupti.symbols import demangle
 from overlapcheck.tracer.importers.assemble import kernel_kind
+from overlapcheck.tracer.source.symbols import demangle
 
 _OP_KINDS = {
     OpKind.KERNEL: "unnamed",

@@ -15,7 +15,7 @@ from overlapcheck.trace.schema import DEVICES
 from overlapcheck.tracer.events.clock import fit_clock
 from overlapcheck.tracer.events.injected.journal import FIELDS, STOPPED_SUFFIX, SUFFIX
 from overlapcheck.tracer.events.starts import rebuild_starts
-from overlapcheck.tracer.sites import python_sites
+from overlapcheck.tracer.source.sites import python_sites
 
 _TEXT, _ADDRESS = pl.String(), pl.UInt64()
 _TYPES = {"name": _TEXT, "kind": _TEXT, "domain": _TEXT, "host_memory": _TEXT, "captured": pl.Boolean()}

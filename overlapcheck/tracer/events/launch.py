@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from overlapcheck.errors import RecordingError
-from overlapcheck.tracer.capture import Capture
 from overlapcheck.tracer.events.injected.attach import SETTINGS_VARIABLE
 from overlapcheck.tracer.events.injected.window import clock_ns
+from overlapcheck.tracer.launch.capture import Capture
 
 _STARTUP = Path(__file__).resolve().with_name("startup")
 

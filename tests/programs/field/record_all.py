@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from overlapcheck.trace.octrace import write_octrace
-from overlapcheck.tracer.record import RecordOptions, record_program
+from overlapcheck.tracer.launch.record import RecordOptions, record_program
 
 HERE = Path(__file__).resolve().parent
 

@@ -7,9 +7,9 @@ import re
 import polars as pl
 
 from overlapcheck.trace.schema import CALLS, SITES
-from overlapcheck.tracer.importers.frames import is_users_file
 from overlapcheck.tracer.importers.nsys.export import Export
 from overlapcheck.tracer.importers.nsys.ids import Strings, pid_of, tid_of
+from overlapcheck.tracer.source.frames import is_users_file
 
 PYTHON_DOMAIN = "Python Backtrace on CUDA"
 """nsys files a Python backtrace as an NVTX mark of this domain, at the start of its call."""

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import polars as pl
 
 from overlapcheck.trace.schema import SITES
-from overlapcheck.tracer.importers.frames import is_users_file
+from overlapcheck.tracer.source.frames import is_users_file
 
 _State = TypeVar("_State", bound=Hashable)
 _THREAD = ["pid", "tid"]

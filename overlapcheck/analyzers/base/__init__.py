@@ -1,0 +1,1 @@
+"""Arrays, intervals, graph walks and phrases. Nothing here knows CUDA."""

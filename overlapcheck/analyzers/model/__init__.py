@@ -1,0 +1,1 @@
+"""The one model: guaranteed order, engines, recorded timing and data flow."""

@@ -1,0 +1,1 @@
+"""Prices proposals by replay, and turns them into findings and a verdict."""

@@ -1,0 +1,153 @@
+"""Turns proposals into findings: their place, their evidence, and their price."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from overlapcheck.analyzers.base.phrases import duration
+from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Finding, Location, Severity
+from overlapcheck.analyzers.model.links import Outlook
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.places import locations
+from overlapcheck.analyzers.pricing.ignores import commented_places, silences
+from overlapcheck.analyzers.pricing.pricing import NOTE_SHARE, WARNING_SHARE, Fix, Pricer
+from overlapcheck.analyzers.proposals.proposals import Proposal, Role, per_step
+from overlapcheck.analyzers.rules import Rule, all_rules
+from overlapcheck.analyzers.settings import Settings
+
+_MOST_EVIDENCE = 200
+_SHORTCUT_SHARE = 0.1
+
+
+def collect(settings: Settings, model: Model | None, hook: str, *arguments: object) -> list[Fix]:
+    """Every rule's proposals from one hook, but for those that the user has silenced."""
+    has_comments = model is None or bool(commented_places(model.trace))
+    return [
+        Fix(rule, (proposal,))
+        for rule in all_rules().values()
+        if rule.name not in settings.ignore
+        for proposal in rule.proposals(hook, *arguments)
+        if not (has_comments and _silenced(rule, proposal, model))
+    ]
+
+
+def _silenced(rule: Rule, proposal: Proposal, model: Model | None) -> bool:
+    places = [*_places([proposal], model)[:1], *(participant.location for participant in proposal.participants)]
+    return any(silences(place, rule.name) for place in places)
+
+
+def _places(proposals: Sequence[Proposal], model: Model | None) -> list[Location]:
+    places: dict[str, Location] = {}
+    for proposal in proposals:
+        found = [proposal.location] if proposal.location else locations(model, proposal.calls) if model else []
+        for place in found:
+            places.setdefault(str(place), place)
+    return list(places.values()) or [Location()]
+
+
+def unpriced(fix: Fix, model: Model | None = None, typical: int = 0) -> Finding:
+    first, places = fix.proposals[0], _places(fix.proposals, model)
+    counts = (p.count or (per_step(model, p.calls) if model else 1) for p in fix.proposals)
+    proven = all(proposal.confidence == Confidence.PROVEN for proposal in fix.proposals)
+    return Finding(
+        rule=fix.rule.name,
+        group=fix.rule.group,
+        severity=first.severity,
+        confidence=Confidence.PROVEN if proven else Confidence.LIKELY,
+        message=first.message,
+        fix=first.remedy.text,
+        example=first.remedy.example,
+        location=places[0],
+        also_at=tuple(place for place in places[1:] if place.file or not places[0].file),
+        count=max(sum(counts), 1),
+        assumptions=tuple(dict.fromkeys(text for proposal in fix.proposals for text in proposal.assumptions)),
+        evidence=first.evidence or (_evidence(model, fix.proposals, typical) if model else Evidence()),
+        participants=first.participants,
+    )
+
+
+def warnings_of(pricer: Pricer, warnings: Sequence[Fix], typical: int) -> Iterator[Finding]:
+    for number, fix in enumerate(warnings):
+        saving, *ends = (
+            max(pricer.saving_ns(fix, warnings, outlook), 0) / 1e6
+            for outlook in (Outlook.EXPECTED, Outlook.BEST, Outlook.WORST)
+        )
+        finding = unpriced(fix, pricer.model, typical)
+        yield replace(
+            finding, severity=Severity.WARNING, saving_ms=saving, saving_range_ms=spread(saving, ends), fix_id=number
+        )
+
+
+def extras_of(
+    pricer: Pricer, fixes: Sequence[Fix], warnings: Sequence[Fix], typical: int, host_bound: bool
+) -> Iterator[Finding]:
+    """What is outside the prediction, priced on top of the warnings' fixes."""
+    window_ns = pricer.time_ns([])
+    for fix in fixes:
+        role = fix.proposals[0].role
+        saving_ns = 0 if role is Role.FACT else pricer.saving_ns(fix, warnings)
+        if saving_ns >= (NOTE_SHARE if role is Role.FIX else WARNING_SHARE) * window_ns:
+            ceiling = role is Role.CEILING
+            real = saving_ns - pricer.model.overhead_ns >= WARNING_SHARE * window_ns
+            yield replace(
+                unpriced(fix, pricer.model, typical),
+                severity=Severity.WARNING if ceiling and host_bound and real else Severity.NOTE,
+                saving_ms=saving_ns / 1e6,
+                saving_is_ceiling=ceiling,
+            )
+        elif (
+            role is Role.FIX
+            and (mean_ns := pricer.mean_ns(warnings) - pricer.mean_ns([*warnings, fix])) >= 0.1 * window_ns
+        ):
+            finding = unpriced(fix, pricer.model, typical)
+            message = f"{finding.message} Only some steps or processes are affected, so the saving is a mean."
+            yield replace(finding, message=message, saving_ms=mean_ns / 1e6)
+        elif role is Role.FACT or fix.proposals[0].stands:
+            yield unpriced(fix, pricer.model, typical)
+
+
+def shortcuts_of(pricer: Pricer, minor: Sequence[Fix], typical: int) -> dict[Fix, Finding]:
+    """Proven fixes that the warnings' fixes make needless, but that win much alone and may be less work."""
+    found = {}
+    for fix in minor:
+        if all(proposal.confidence == Confidence.PROVEN for proposal in fix.proposals):
+            alone_ns, window_ns = pricer.saving_ns(fix, []), pricer.time_ns([])
+            if alone_ns >= _SHORTCUT_SHARE * window_ns:
+                finding = unpriced(fix, pricer.model, typical)
+                saving = f"{duration(alone_ns)} ({alone_ns / window_ns:.0%})"
+                message = f"This fix alone saves {saving}, but adds little to the others. {finding.message}"
+                found[fix] = replace(finding, severity=Severity.NOTE, message=message)
+    return found
+
+
+def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    order = [Severity.ERROR, Severity.WARNING, Severity.NOTE]
+    return tuple(sorted(findings, key=lambda finding: (order.index(finding.severity), -(finding.saving_ms or 0))))
+
+
+def spread(expected: float, ends: Sequence[float]) -> tuple[float, float] | None:
+    """The range that the assumptions allow, where it is wide enough to matter."""
+    low, high = min(expected, *ends), max(expected, *ends)
+    return (low, high) if high - low > 0.01 * expected else None
+
+
+def _evidence(model: Model, proposals: Sequence[Proposal], typical: int) -> Evidence:
+    calls = np.concatenate([proposal.calls for proposal in proposals])
+    ops = np.concatenate([proposal.ops for proposal in proposals])
+    present = model.calls.instance[calls] if len(calls) else model.ops.instance[ops]
+    if not len(present):
+        return Evidence()
+    instance = present[np.argmin(np.abs(present - typical))]
+    calls = np.unique(calls[(model.calls.instance[calls] == instance) & (model.calls.row[calls] >= 0)])[:_MOST_EVIDENCE]
+    ops = np.unique(ops[np.isin(model.ops.instance[ops], (instance, instance + 1) if len(calls) == 1 else instance)])
+    ops = ops[:_MOST_EVIDENCE]
+    starts, ends = (
+        np.r_[model.calls.start[calls], model.ops.start[ops]],
+        np.r_[model.calls.end[calls], model.ops.end[ops]],
+    )
+    if not len(starts):
+        return Evidence()
+    origin_ns = model.activity.origin_ns
+    rows = tuple(model.ops.row[ops].tolist()), tuple(model.calls.row[calls].tolist())
+    return Evidence(*rows, origin_ns + int(starts.min()), origin_ns + int(ends.max()))

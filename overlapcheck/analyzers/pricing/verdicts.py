@@ -1,0 +1,151 @@
+"""Says what a diagnosis comes to, when to abstain, and what the reader should know besides."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from overlapcheck.analyzers.base.intervals import Intervals
+from overlapcheck.analyzers.base.phrases import counted, duration
+from overlapcheck.analyzers.diagnosis import Cause, Confidence, DeviceSummary, Finding, Lane, Severity, Verdict, Window
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.replay.critical_path import CriticalPath
+from overlapcheck.analyzers.window.activity import TRANSFERS
+from overlapcheck.trace.kinds import CallKind, Lack, OpKind
+from overlapcheck.trace.model import Trace
+
+_REPLAY_TOLERANCE = 0.05
+_MOST_UNEXPLAINED = 0.2
+_UNSEEN = "The GPU has work that the trace does not show: from another process, or from before the capture."
+_LIMITS = {"h2d": "uploads", "d2h": "downloads", "host": "the host"}
+
+
+def no_activity(trace: Trace) -> str:
+    """Why a trace with no GPU operations has none."""
+    submitted = trace.calls["kind"].is_in([CallKind.LAUNCH, CallKind.COPY_SYNC, CallKind.COPY_ASYNC]).any()
+    usual = (
+        "The calls were captured, but not their work."
+        if submitted
+        else "The program submitted no work while it was recorded."
+    )
+    return f"the trace has no GPU activity. {trace.info.lacks.get(Lack.GPU_ACTIVITY, usual)}"
+
+
+def reason_to_abstain(
+    model: Model, devices: Sequence[DeviceSummary], measured_ns: float, replayed_ns: float
+) -> str | None:
+    info = model.trace.info
+    if info.dropped_records:
+        return f"the profiler dropped {counted(info.dropped_records, 'record')}. Record a shorter stretch."
+    if measured_ns <= 0:
+        return "most instances end before earlier work on the GPU does. Choose a longer window with --range or --whole."
+    launches = model.calls_in_window(model.activity.calls_of(CallKind.LAUNCH))
+    lost = np.count_nonzero(model.calls.op[launches] < 0)
+    if lost > 0.2 * len(launches):
+        return f"the kernels of {lost:,} of {counted(len(launches), 'launch', 'launches')} are missing from the trace."
+    if abs(replayed_ns / measured_ns - 1) > _REPLAY_TOLERANCE:
+        return f"the replay takes {duration(replayed_ns)} where the recording took {duration(measured_ns)}. {_UNSEEN}"
+    compute = [use for device in devices for use in device.engines if use.lane == Lane.COMPUTE]
+    unexplained = sum(use.idle_ns.get(Cause.UNEXPLAINED, 0) for use in compute) / sum(d.window_ns for d in devices)
+    if unexplained > _MOST_UNEXPLAINED and len(model.trace.calls):
+        return f"submitted kernels wait for no visible reason during {unexplained:.0%} of the window. {_UNSEEN}"
+    return None
+
+
+def reason_not_to_clear(model: Model) -> str | None:
+    """Why finding nothing in this trace does not make the program healthy."""
+    if not len(model.trace.calls):
+        return "the trace has no API calls, so it cannot show what the host waited for."
+    if model.trace.info.incomplete and model.instances == 1:
+        return "the recording stopped before a step repeated. Record a run that gets further."
+    return None
+
+
+def conclude(
+    findings: Sequence[Finding], abstention: str | None, window: Window, healthy: str, limit: str | None
+) -> tuple[Verdict, str]:
+    """`healthy` is the sentence for a program with nothing to fix."""
+    errors = [finding for finding in findings if finding.severity == Severity.ERROR]
+    if errors:
+        rules = " and ".join(dict.fromkeys(finding.rule for finding in errors))
+        sure = any(finding.confidence == Confidence.PROVEN for finding in errors)
+        opening = "Unsafe" if sure else "Probably unsafe"
+        return Verdict.UNSAFE, f"{opening}: the results may be wrong ({rules}). Mend that before you trust any timing."
+    if abstention:
+        return Verdict.INCONCLUSIVE, f"Inconclusive, because {abstention}"
+    if not any(finding.severity == Severity.WARNING for finding in findings):
+        return Verdict.HEALTHY, healthy
+    if not any(finding.fix_id is not None for finding in findings):
+        return Verdict.FIXABLE, healthy.replace("Healthy, limited by the host.", "Fixable on the host.")
+    if not window.measured_ms or not window.predicted_ms:
+        return Verdict.FIXABLE, "Fixable: with the fixes, most instances run wholly beside their neighbours."
+    before, after = duration(window.measured_ms * 1e6), duration(window.predicted_ms * 1e6)
+    speed_up = window.measured_ms / window.predicted_ms
+    gain = f"{before} can become {after} ({speed_up:.{1 if speed_up >= 1.2 else 2}f}×)"
+    return Verdict.FIXABLE, f"Fixable: {gain}, then limited by {_LIMITS.get(limit or '', limit)}."
+
+
+def describe_limit(model: Model, limit: str, path: CriticalPath, findings: Sequence[Finding]) -> str:
+    """The sentence for a program that no fix here would speed up."""
+    ops, activity = model.ops, model.activity
+    sentence = f"Healthy, limited by {_LIMITS.get(limit, limit)}."
+    if len(model.calls_in_window(model.waits.feedback & ~model.waits.ends_step)) >= model.instances:
+        return f"{sentence} Streams cannot help: each download decides the next upload."
+    if limit == "host":
+        if path.outside_share >= 0.5:
+            share = f"{path.outside_share:.0%} of the {'step' if model.instances > 1 else 'time'}"
+            return f"{sentence} Streams cannot help: the host is busy outside CUDA for {share}."
+        return f"{sentence} Streams cannot help: the GPU finishes work as fast as the host submits it."
+    best = max(findings, key=lambda finding: finding.saving_ms or 0, default=None)
+    if best and best.saving_ms and best.saving_ms * 1e6 >= 0.1 * sum(path.mean_ns.values()):
+        return f"{sentence} A further change could win up to {duration(best.saving_ms * 1e6)}: see {best.rule}."
+    own = model.engines.work * (ops.instance >= 0)
+    computing = own * activity.ops_of(OpKind.KERNEL, OpKind.GRAPH)
+    foreign = path.op[(path.op >= 0) & (ops.instance[path.op] < 0)]
+    beside_ns = model.window.within(ops.start[foreign], ops.end[foreign]).sum()
+    if beside_ns > 0.3 * model.window.total_ns:
+        return f"{sentence} It mostly waits for work that was submitted outside the window."
+    talking = path.mean_ns.get("communication", 0) / max(sum(path.mean_ns.values()), 1)
+    if talking >= 0.03:
+        return f"{sentence} Communication that no kernel hides takes {talking:.0%} of the time."
+    few_copies = own[activity.ops_of(*TRANSFERS)].sum() < 0.03 * computing.sum()
+    if limit == "compute" and few_copies and computing[model.engines.share >= 1].sum() > 0.9 * computing.sum():
+        return f"{sentence} Streams cannot help: each kernel fills the GPU."
+    used = float((computing * model.engines.share).sum() / max(model.recorded_ns, 1))
+    if limit == "compute" and used < 0.25 and computing.sum() < 1.2 * model.recorded_ns:
+        return (
+            f"{sentence} Its kernels use {max(used, 0.01):.0%} of the GPU, so independent ones could run side by side."
+        )
+    return sentence
+
+
+def trace_caveats(trace: Trace) -> Iterator[str]:
+    info = trace.info
+    if info.incomplete:
+        yield f"The recording is incomplete: {info.incomplete.rstrip('.')}."
+    yield from info.notices
+    yield from (text for lack, text in info.lacks.items() if lack != Lack.GPU_ACTIVITY or len(trace.ops))
+
+
+def distortions(model: Model, path: CriticalPath) -> Iterator[str]:
+    """What skews the picture: the profiler's own cost, work outside the window, and waits on the unknown."""
+    trace, total_ns = model.trace, max(sum(path.mean_ns.values()), 1)
+    added_ns = min(model.overhead_ns, 0.5 * path.mean_ns.get("host", 0))
+    if added_ns >= 0.05 * total_ns:
+        yield (
+            f"Profiling adds about {duration(model.call_overhead_ns)} to each submission, "
+            f"{added_ns / total_ns:.0%} of this window. Without it, fixes to host time win less."
+        )
+    start, end = (
+        (trace.overheads[name] - model.activity.origin_ns).cast(pl.Float64).to_numpy()
+        for name in ("start_ns", "end_ns")
+    )
+    own_share = Intervals.union(start, end).shared_ns(model.window) / max(model.window.total_ns, 1)
+    if own_share >= 0.05:
+        yield f"The profiler did work of its own during {own_share:.0%} of the window. That can look like host gaps."
+    left_out = model.activity.selection.left_out
+    if left_out > max(0.15, 2 / model.instances):
+        yield f"{left_out:.0%} of the GPU's busy time lies outside this window. --whole judges all of it."
+    if len(model.ordering.unresolved):
+        waits = counted(len(model.ordering.unresolved), "wait")
+        yield f"The trace does not say what {waits} waited for, so that was inferred from timing."

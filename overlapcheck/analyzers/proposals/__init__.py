@@ -1,0 +1,1 @@
+"""What a rule hands in, and the edits that rules share."""

@@ -1,0 +1,90 @@
+"""What a rule hands in: a cause, its place, and an edit for the replay to price. No rule computes a saving."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import numpy as np
+
+from overlapcheck.analyzers.base.arrays import Ints, no_indices
+from overlapcheck.analyzers.base.phrases import times
+from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Location, Participant, Severity
+from overlapcheck.analyzers.model.links import Outlook
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.trace.kinds import Library
+from overlapcheck.trace.model import Trace
+
+
+class Group(Enum):
+    """The playbook's names for the kinds of cause."""
+
+    PINNED = "missing pinned memory"
+    EARLY_SYNCS = "early syncs"
+    SERIALIZATION = "false serialization"
+    SLOWER = "more streams make it slower"
+    STALE = "stale data"
+    OTHER = "other"
+
+
+class Role(Enum):
+    FIX = auto()
+    """A warning and part of the prediction if it saves enough, else a note."""
+    OPTION = auto()
+    """A redesign. Priced on top of the fixes, and always a note."""
+    CEILING = auto()
+    """Priced as the most that could be won, outside the prediction. A warning only if the host is the limit."""
+    FACT = auto()
+    """Not priced. It has the severity that the rule gives it."""
+
+
+@dataclass(frozen=True)
+class Remedy:
+    text: str
+    example: str | None = None
+
+    def after(self, first: str) -> "Remedy":
+        return Remedy(f"{first} {self.text}", self.example)
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    message: str
+    remedy: Remedy
+    calls: Ints = field(default_factory=no_indices)
+    """The model's calls at fault. They give the place, the count and the evidence."""
+    ops: Ints = field(default_factory=no_indices)
+    """The model's operations that show the effect."""
+    edit: Edit | Callable[[Outlook], Edit] | None = None
+    role: Role = Role.FIX
+    severity: Severity = Severity.NOTE
+    confidence: Confidence = Confidence.LIKELY
+    assumptions: tuple[str, ...] = ()
+    stands: bool = False
+    """Report it as a note even if its edit wins nothing."""
+    limit: str | None = None
+    """Report it only where this resource is the limit once the fixes are in. Not for a `Role.FIX`."""
+    location: Location | None = None
+    """With `count` and `evidence`, for a rule that has no calls of the model to point at."""
+    count: int | None = None
+    evidence: Evidence | None = None
+    participants: tuple[Participant, ...] = ()
+
+    def edit_at(self, outlook: Outlook) -> Edit:
+        return self.edit(outlook) if callable(self.edit) else self.edit or Edit()
+
+
+def remedy_for(trace: Trace, remedies: Mapping[Library, Remedy]) -> Remedy:
+    """The wording for the trace's library. JAX hides its CUDA calls, so it gets no C++ example."""
+    general = remedies[Library.CUDA]
+    return remedies.get(trace.info.library, Remedy(general.text) if trace.info.library == Library.JAX else general)
+
+
+def per_step(model: Model, calls: Ints) -> int:
+    """How many of these calls an instance has, among the instances that have any."""
+    counts = np.bincount(model.calls.instance[calls] + 1)[1:]
+    return int(np.median(counts[counts > 0])) if counts.any() else len(calls)
+
+
+def how_often(model: Model, calls: Ints) -> str:
+    return times(per_step(model, calls)) + (" a step" if model.instances > 1 else "")

@@ -1,0 +1,91 @@
+"""What the rules about early waits share: the edit that lifts a wait, and what must be said with it."""
+
+import numpy as np
+
+from overlapcheck.analyzers.base.arrays import Bools, Ints, is_any, mask_of, pick, where
+from overlapcheck.analyzers.model.host_waits import SCALAR_BYTES
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.proposals.proposals import Remedy
+from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.window.activity import KERNELS, WAITS
+from overlapcheck.trace.kinds import CallKind, Library, OpKind, StreamKind
+
+DOUBLE_BUFFER = "Double-buffer first: consecutive chunks use the same buffer, so alternate between two or three."
+_EDGE = "Do not just delete it: add an event wherever one stream uses another's result, and wait once at the end."
+EDGE_REMEDIES = {
+    Library.PYCUDA: Remedy(_EDGE, "done.record(producer)\nconsumer.wait_for_event(done)"),
+    Library.CUPY: Remedy(_EDGE, "consumer.wait_event(producer.record())"),
+    Library.PYTORCH: Remedy(_EDGE, "consumer.wait_stream(producer)\ntensor.record_stream(consumer)"),
+    Library.CUDA: Remedy(_EDGE, "cudaEventRecord(done, producer);\ncudaStreamWaitEvent(consumer, done);"),
+}
+
+
+def lift(model: Model, waits: Ints) -> Edit:
+    """The waits go. An instance still ends with all its work done, unless its last wait is among them."""
+    reopened = model.calls.instance[waits[model.waits.ends_step[waits] & model.waits.early[waits]]]
+    returns = model.nodes.exit[waits]
+    reads = model.nodes.exit[waits[value_reads(model)[waits]]]
+    alike = np.isin(model.calls.site, model.calls.site[waits[model.calls.op[waits] >= 0]]) & ~model.waits.feedback
+    copies = pick(alike, model.ops.call, False)  # the step's last copy changes with the others on its line
+    dropped = (
+        model.edges_into(np.r_[returns, model.nodes.of_op[copies]], Edge.WAIT),
+        model.edges_into(reads, Edge.STAGING),
+        model.edges_into(model.boundaries[1][reopened], Edge.CLOSING),
+    )
+    return Edit(drop=np.concatenate(dropped), scale=((returns[model.calls.op[waits] < 0], 0.0),))
+
+
+def value_reads(model: Model) -> Bools:
+    """By call: a download of a single value that the program waits for. It is a wait, whatever the memory."""
+    ops = model.ops
+    scalar = model.activity.ops_of(OpKind.DOWNLOAD) & (ops.bytes <= SCALAR_BYTES)
+    awaited = mask_of(model.calls.previous[model.activity.calls_of(*WAITS)], len(model.calls))
+    meant_to_wait = awaited | model.activity.calls_of(CallKind.COPY_SYNC)
+    return mask_of(ops.call[scalar], len(model.calls)) & model.holds.by_copy & meant_to_wait
+
+
+def on_borrowed_stream(model: Model) -> Bools:
+    """By operation: a synchronous copy on the legacy stream whose kernels run elsewhere. Its fix moves it to them."""
+    activity, ops = model.activity, model.ops
+    computes = mask_of(ops.stream[activity.ops_of(*KERNELS) & (ops.instance >= 0)], len(activity.streams.id))
+    borrowed = is_any(activity.streams.kind, StreamKind.LEGACY) & ~computes
+    synchronous = activity.calls_of(CallKind.COPY_SYNC) & model.holds.by_copy
+    return np.asarray(borrowed[ops.stream] & pick(synchronous & ~model.waits.feedback, ops.call, False))
+
+
+def covers_several_streams(model: Model) -> Bools:
+    """By call: a device-wide wait in a process that uses more than one stream in the window."""
+    used = np.unique(model.ops.stream[model.ops.instance >= 0])
+    streams = np.bincount(model.activity.streams.process[used], minlength=int(model.calls.process.max()) + 1)
+    return model.activity.calls_of(CallKind.DEVICE_SYNC) & (streams > 1)[model.calls.process]
+
+
+def orders_streams(model: Model, waits: Ints) -> bool:
+    """Most of these waits stand between a producer and a consumer on another stream: an event must replace them."""
+    nodes, edges = model.nodes, model.edges[model.edges.kind == Edge.DATA]
+    edges = edges[nodes.stream[edges.source] != nodes.stream[edges.target]]
+    returns = nodes.exit[waits]
+    spanning = np.searchsorted(edges.source, returns) - np.searchsorted(np.sort(edges.target), returns)
+    return bool((spanning > 0).mean() > 0.5)
+
+
+def held_up(model: Model, waits: Ints) -> Ints:
+    """The operations that were submitted right after these waits."""
+    submitting = where(model.calls.op >= 0)
+    following = np.searchsorted(submitting, waits, "right")
+    return model.calls.op[submitting[following[following < len(submitting)]]]
+
+
+def with_buffers(model: Model, remedy: Remedy, calls: Ints) -> Remedy:
+    """Puts double buffering first where the chunks around these calls share a buffer."""
+    reusing = model.ops.instance[model.waits.reuses_buffer & (model.ops.instance >= 0)]
+    affected = pick(mask_of(reusing, model.instances), model.calls.instance[calls], False)
+    return remedy.after(DOUBLE_BUFFER) if affected.mean() > 0.5 else remedy
+
+
+def independence(model: Model, waits: Ints) -> tuple[str, ...]:
+    """What lifting these waits takes for granted."""
+    if (model.waits.download[waits] >= 0).any():
+        return ("What is submitted next does not depend on the downloaded data, so the host can use it later.",)
+    return ("The host does not touch the buffers of the unfinished work before its next wait.",)

@@ -1,0 +1,162 @@
+"""How busy each engine was, and what each of its idle stretches waited for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, code, is_any, mask_of, pick, where
+from overlapcheck.analyzers.base.intervals import Intervals
+from overlapcheck.analyzers.diagnosis import Cause, DeviceSummary, EngineUse, Lane
+from overlapcheck.analyzers.model.engines import LANES
+from overlapcheck.analyzers.model.model import Model, Steps
+from overlapcheck.analyzers.window.activity import KERNELS, MEMORY_CALLS, TRANSFERS, WAITS
+from overlapcheck.trace.kinds import OpKind
+
+_COPIES = (*TRANSFERS, OpKind.DEVICE_COPY, OpKind.PEER_COPY, OpKind.HOST_COPY)
+_CAUSES = list(Cause)
+
+
+_HOST_CAUSES = (Cause.HOST_WAIT, Cause.HOST_COPY, Cause.HOST_MEMORY, Cause.HOST_BUSY)
+
+
+@dataclass(frozen=True, eq=False)
+class Usage:
+    devices: tuple[DeviceSummary, ...]
+    idle: pl.DataFrame
+    """Every idle stretch with its main cause."""
+    causes: Ints
+    """By operation: why it started no earlier. For one that waited for its submission, what the host was doing."""
+
+
+def measure_usage(model: Model, steps: Steps) -> Usage:
+    ops, activity = model.ops, model.activity
+    names = dict(model.trace.devices.select("device", "name").iter_rows())
+    host = _HostStates(model)
+    summaries, stretches, causes = [], [], model.starts.cause.copy()
+    for device in np.unique(ops.device[ops.instance >= 0]).tolist():
+        mine = (ops.device == device) & (ops.instance >= 0)
+        served = mask_of(model.tracks[ops.instance[mine]], model.instances)[model.tracks]
+        early = min(ops.start[mine].min(), steps.begin[served].min())  # GPU clocks can run a little ahead
+        window = Intervals.union(
+            np.where(steps.begin == steps.begin[served].min(), early, steps.begin)[served], steps.finish[served]
+        )
+
+        def busy(mask: Bools, mine: Bools = mine) -> Intervals:
+            return Intervals.union(ops.start[mine & mask], ops.end[mine & mask])
+
+        engines = []
+        for lane in (Lane.UPLOAD, Lane.COMPUTE, Lane.DOWNLOAD, Lane.DEVICE_COPY, Lane.COMMUNICATION):
+            in_lane = activity.ops_of(*(kind for kind, its in LANES.items() if its == lane))
+            if (mine & in_lane).any():
+                idle = window.without(busy(in_lane))
+                totals, main, op = _idle_causes(model, host, idle, where(mine & in_lane))
+                late = is_any(main, *_HOST_CAUSES) & is_any(causes[op], Cause.HOST_SUBMIT)
+                causes[op[late]] = main[late]
+                engines.append(EngineUse(lane, round(window.total_ns - idle.total_ns), totals))
+                stretches.append(_stretches(model, device, lane, idle, main))
+        kernels, copies = busy(activity.ops_of(*KERNELS)), busy(activity.ops_of(*_COPIES))
+        talking = busy(activity.ops_of(OpKind.COMMUNICATION))
+        hidden_ns = talking.shared_ns(busy(activity.ops_of(OpKind.KERNEL, OpKind.GRAPH))) if talking.total_ns else 0
+        summaries.append(
+            DeviceSummary(
+                device=device,
+                name=names.get(device) or f"GPU {device}",
+                kernels=int(np.count_nonzero(mine & activity.ops_of(*KERNELS))),
+                copies=int(np.count_nonzero(mine & activity.ops_of(*_COPIES))),
+                kernel_busy_ns=round(kernels.total_ns),
+                copy_busy_ns=round(copies.total_ns),
+                overlap_ns=round(kernels.shared_ns(copies)),
+                window_ns=round(window.total_ns),
+                idle_ns=round(window.total_ns - window.shared_ns(busy(mine))),
+                communication_ns=round(talking.total_ns),
+                exposed_communication_ns=round(talking.total_ns - hidden_ns),
+                engines=tuple(engines),
+            )
+        )
+    none = Intervals(np.empty(0), np.empty(0))
+    stretches = stretches or [_stretches(model, 0, Lane.COMPUTE, none, np.empty(0, np.int8))]  # host functions alone
+    return Usage(tuple(summaries), pl.concat(stretches), causes)
+
+
+def enum_column(name: str, codes: Ints, members: type[Cause] | type[Lane]) -> pl.Series:
+    return pl.Series(name, [member.value for member in members], pl.Enum(members)).gather(codes)
+
+
+def _stretches(model: Model, device: int, lane: Lane, idle: Intervals, cause: Ints) -> pl.DataFrame:
+    return pl.DataFrame(
+        {
+            "device": np.full(len(cause), device, np.int32),
+            "lane": enum_column("lane", np.full(len(cause), code(lane), np.int8), Lane),
+            "start_ns": idle.start.astype(np.int64) + model.activity.origin_ns,
+            "end_ns": idle.end.astype(np.int64) + model.activity.origin_ns,
+            "cause": enum_column("cause", cause, Cause),
+        }
+    )
+
+
+class _HostStates:
+    """When a worker's submitting threads were in each kind of call. Each state includes those before it."""
+
+    def __init__(self, model: Model) -> None:
+        calls, activity = model.calls, model.activity
+        waiting = activity.calls_of(*WAITS) | model.holds.launch_blocking | model.holds.backpressure
+        copying = waiting | model.holds.by_copy
+        allocating = copying | activity.calls_of(*MEMORY_CALLS)
+        self._model = model
+        self._submits = mask_of(calls.thread[calls.op >= 0], int(calls.thread.max()) + 1)[calls.thread]
+        self._states = (
+            (Cause.HOST_WAIT, waiting),
+            (Cause.HOST_COPY, copying),
+            (Cause.HOST_MEMORY, allocating),
+            (Cause.HOST_SUBMIT, np.ones(len(calls), np.bool_)),
+        )
+
+    def split(self, worker: Ints, start: Floats, end: Floats) -> Iterator[tuple[Cause, Floats]]:
+        calls, so_far = self._model.calls, np.zeros(len(start))
+        workers = np.unique(worker)
+        for cause, state in self._states:
+            covered = np.zeros(len(start))
+            for number in workers:
+                theirs, mine = state & self._submits & (self._model.peers.worker == number), worker == number
+                if theirs.any():
+                    covered[mine] = Intervals.union(calls.start[theirs], calls.end[theirs]).within(
+                        start[mine], end[mine]
+                    )
+            yield cause, covered - so_far
+            so_far = covered
+        yield Cause.HOST_BUSY, end - start - so_far
+
+
+def _idle_causes(model: Model, host: _HostStates, idle: Intervals, lane: Ints) -> tuple[dict[Cause, int], Ints, Ints]:
+    """An idle stretch waits for the operation that ends it: first for the host to submit it, then for its stream."""
+    ops, starts = model.ops, model.starts
+    following = np.searchsorted(ops.start[lane], idle.end, "left")
+    op = lane[np.minimum(following, len(lane) - 1)]
+    ended = ops.start[op] == idle.end
+    stop = np.where(ended, idle.end, idle.start)
+    submitted = np.clip(starts.submitted[op], idle.start, stop).round()
+    ready = np.clip(starts.ready[op], submitted, stop).round()
+    cause, orphan = starts.cause[op], ops.call[op] < 0
+    ordered = np.where(is_any(cause, Cause.EVENT, Cause.BARRIER), cause, code(Cause.STREAM))
+    ordered[orphan & is_any(cause, Cause.UNEXPLAINED, Cause.HOST_SUBMIT)] = code(Cause.UNEXPLAINED)
+    late = np.where(
+        is_any(cause, Cause.QUEUE, Cause.ENGINE, Cause.UNEXPLAINED, Cause.EVENT), cause, code(Cause.LATENCY)
+    )
+    late[pick(model.holds.staged, ops.call[op], False) & (late == code(Cause.LATENCY))] = code(Cause.HOST_COPY)
+
+    def parts() -> Iterator[tuple[Ints | int, Floats]]:
+        for state, time in host.split(model.peers.op_worker[op], idle.start, submitted):
+            yield code(state), time
+        yield from ((ordered, ready - submitted), (late, stop - ready), (code(Cause.NO_WORK), idle.end - stop))
+
+    totals, main, longest = np.zeros(len(_CAUSES)), np.zeros(len(op), np.int8), np.zeros(len(op))
+    for causes, time in parts():
+        if isinstance(causes, int):
+            totals[causes] += time.sum()
+        else:
+            totals += np.bincount(causes, time, len(_CAUSES))
+        np.copyto(main, causes, "unsafe", time > longest)
+        np.maximum(longest, time, out=longest)
+    return {_CAUSES[n]: round(totals[n]) for n in np.argsort(-totals, kind="stable") if round(totals[n])}, main, op

@@ -1,0 +1,139 @@
+"""Markdown for a pull request or a job summary. A trace's strings go through `prose`, `code` or `fenced`."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from overlapcheck.analyzers.base.phrases import counted
+from overlapcheck.analyzers.comparison import Comparison
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity
+from overlapcheck.reports import wording
+from overlapcheck.reports.diagnosis import changes
+from overlapcheck.reports.text import code_parts, duration, printable, printable_lines, shortened
+
+# Forges turn these into links, mentions and emoji even after a backslash. A word joiner inside stops that.
+_AUTOLINK = re.compile(r"@(?=\w)|#(?=\d)|:(?=//|[\w+-]+:)|(?i:www(?=\.)|GH(?=-\d))")
+_MOST_IN_FULL, _MOST_IN_BRIEF, _LONGEST_TEXT = 10, 20, 1000
+
+
+def markdown_report(diagnosis: Diagnosis) -> str:
+    program = diagnosis.trace.info.program
+    verdict, headline = wording.split_headline(diagnosis.verdict, diagnosis.headline)
+    blocks = [
+        f"## overlapcheck: {verdict}" + (f" ({code(program)})" if program else ""),
+        f"**{prose(headline)}**",
+        prose(" · ".join(wording.context(diagnosis))),
+    ]
+    if wording.timed(diagnosis):
+        bars = [(label, duration(time_ms), prose(remark)) for label, time_ms, _, remark in wording.time_bars(diagnosis)]
+        blocks.append(table(("", "Time", ""), bars))
+    if outlook := wording.outlook(diagnosis):
+        steps = [
+            f"{number}. {' + '.join(titled(found) for found in step.findings)} → {duration(step.predicted_ms)}"
+            for number, step in enumerate(wording.plan(diagnosis), 1)
+        ]
+        blocks += ["### Fix plan", "\n".join(steps), prose(outlook)]
+    serious = [found for found in diagnosis.findings if found.severity is not Severity.NOTE][:_MOST_IN_FULL]
+    in_full = serious or wording.leading_notes(diagnosis)
+    for found in in_full:
+        blocks += _finding(found, diagnosis)
+    if rest := diagnosis.findings[len(in_full) :]:
+        blocks += ["### Other findings", _brief(rest, diagnosis)]
+    if diagnosis.safety is not None:
+        blocks.append(f"**Races:** {prose(diagnosis.safety.summary)}")
+    return _document(blocks, diagnosis.caveats)
+
+
+def markdown_comparison(comparison: Comparison, names: tuple[str, str]) -> str:
+    outcome, headline = wording.split_headline(comparison.outcome, changes.headline(comparison))
+    blocks = [
+        f"## overlapcheck: {outcome}",
+        f"**{prose(headline)}**",
+        f"{code(names[0])} → {code(names[1])} · {prose(' · '.join(changes.context(comparison)))}",
+        table(("", "Before", "After"), changes.figures(comparison)),
+        prose(changes.gains(comparison) or ""),
+    ]
+    for title, findings, diagnosis in changes.groups(comparison):
+        blocks += [f"### {title}", _brief(findings, diagnosis, with_fixes=diagnosis is comparison.after)]
+    return _document(blocks, comparison.caveats)
+
+
+def prose(sentence: str) -> str:
+    parts = code_parts(printable(shortened(sentence.strip(), _LONGEST_TEXT)))
+    # Two code spans side by side would join their backticks.
+    return "".join(
+        (" " if index and parts[index - 1][1] else "") + code(part) if is_code else _escaped(part)
+        for index, (part, is_code) in enumerate(parts)
+    )
+
+
+def code(text: str) -> str:
+    text = printable(shortened(text, _LONGEST_TEXT))
+    ticks = _more_backticks_than(text, 1)
+    padding = " " if "`" in text else ""
+    return f"{ticks}{padding}{text}{padding}{ticks}" if text else ""
+
+
+def fenced(text: str) -> str:
+    ticks = _more_backticks_than(text, 3)
+    return "\n".join([ticks, *printable_lines(text), ticks])
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """The cells are Markdown already. Inside a table, even a code span needs its bars escaped."""
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |" for cells in lines)
+
+
+def _escaped(text: str) -> str:
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = _AUTOLINK.sub(lambda found: found.group() + "\u2060", text)
+    text = re.sub(r"[\\`*_\[\]~$]|^[-+#=]", r"\\\g<0>", text)
+    return re.sub(r"^(\d+)([.)](?: |$))", r"\1\\\2", text).replace("|", "&#124;")
+
+
+def _more_backticks_than(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def titled(finding: Finding) -> str:
+    return code(finding.rule) + (f" at {code(wording.place(finding.location))}" if str(finding.location) else "")
+
+
+def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
+    saving = wording.saving(finding, diagnosis)
+    yield f"### {titled(finding)}" + (f": {prose(saving)}" if saving else "")
+    yield f"*{prose(' · '.join(wording.qualities(finding)))}*"
+    if finding.location.code and not finding.participants:
+        yield fenced(finding.location.code.strip())
+    yield prose(finding.message)
+    yield "\n".join(
+        f"- **{prose(party.role.capitalize())}:** {prose(wording.participant(party))} "
+        + code(wording.place_and_code(party.location))
+        for party in finding.participants
+    )
+    if finding.also_at:
+        yield "Also at " + ", ".join(code(str(place)) for place in finding.also_at[:_MOST_IN_BRIEF]) + "."
+    yield f"**Fix:** {prose(finding.fix)}"
+    if finding.example:
+        yield fenced(finding.example)
+    yield from (f"**Assumes:** {prose(assumption)}" for assumption in finding.assumptions)
+
+
+def _brief(findings: Sequence[Finding], diagnosis: Diagnosis, with_fixes: bool = True) -> str:
+    lines = []
+    for found in findings[:_MOST_IN_BRIEF]:
+        details = ", ".join(filter(None, [found.severity, wording.saving(found, diagnosis)]))
+        lines.append(f"- {titled(found)} ({prose(details)}): {prose(found.message)}")
+        lines += [
+            f"  - {prose(party.role.capitalize())}: {prose(wording.participant(party))} {code(str(party.location))}"
+            for party in found.participants
+        ]
+        lines += [f"  - **Fix:** {prose(found.fix)}"] if with_fixes else []
+    if len(findings) > _MOST_IN_BRIEF:
+        lines.append(f"- and {counted(len(findings) - _MOST_IN_BRIEF, 'more finding')}")
+    return "\n".join(lines)
+
+
+def _document(blocks: Sequence[str], caveats: Sequence[str]) -> str:
+    listed = ["### Caveats", "\n".join(f"- {prose(caveat)}" for caveat in caveats)] if caveats else []
+    return "\n\n".join(block for block in (*blocks, *listed) if block) + "\n"

@@ -1,0 +1,1 @@
+"""A trace and its diagnosis in the formats of other tools."""

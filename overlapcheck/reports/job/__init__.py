@@ -1,0 +1,1 @@
+"""The reports of a job of many ranks."""

@@ -1,0 +1,1 @@
+"""The reports of a series of runs: a sweep, or the lab."""

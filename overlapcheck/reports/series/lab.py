@@ -1,0 +1,147 @@
+"""The lab in words, for the terminal, and as JSON."""
+
+import polars as pl
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from overlapcheck.analyzers.base.phrases import counted
+from overlapcheck.analyzers.comparison import step_noise_ms
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict
+from overlapcheck.reports import wording
+from overlapcheck.reports.diagnosis.json import SCHEMA, diagnosis_data, to_json
+from overlapcheck.reports.diagnosis.terminal import engine_strips, labelled, line, paragraphs
+from overlapcheck.reports.text import duration, duration_pair, percent
+from overlapcheck.studies.lab import Lab, Outcome, Stage, submitted_ms
+from overlapcheck.trace.kinds import OpKind
+
+HEADINGS = ("stage", "step", "with fixes", "floor", "submitted after", "verdict")
+_LEAST_CHANGE = 0.03
+
+
+def provenance(lab: Lab) -> str:
+    names = (device.name for outcome in lab.outcomes if outcome.diagnosis for device in outcome.diagnosis.devices)
+    gpus = list(dict.fromkeys(names)) or ["GPU"]
+    if lab.recorded_because is None:
+        return f"Measured just now on this machine's {' and '.join(gpus)}."
+    origin = " and an ".join(gpus)
+    return f"These are bundled recordings from an {origin}, not measurements of this machine. {lab.recorded_because}"
+
+
+def summary_rows(lab: Lab) -> list[list[str]]:
+    rows = []
+    for number, outcome in enumerate(lab.outcomes, 1):
+        cells = ["", "", "", "", "failed"]
+        if found := outcome.diagnosis:
+            window = found.window
+            predicted = duration(window.predicted_ms) if wording.outlook(found) else ""
+            floor = duration(found.floor.time_ms) if found.floor else ""
+            cells = [
+                duration(window.measured_ms),
+                predicted,
+                floor,
+                duration(submitted_ms(found)),
+                _verdict(found, outcome.stage),
+            ]
+        rows.append([f"{number}. {outcome.stage.title}", *cells])
+    return rows
+
+
+def _shown(found: Diagnosis, stage: Stage) -> list[Finding]:
+    """A note counts only in a stage that is there to show a mistake."""
+    return [finding for finding in found.findings if finding.severity is not Severity.NOTE or stage.fixed_by]
+
+
+def _verdict(found: Diagnosis, stage: Stage) -> str:
+    """A mistake that the replay cannot price leaves the verdict healthy, so its note is named."""
+    notes = _shown(found, stage) if found.verdict is Verdict.HEALTHY else []
+    return notes[0].rule if notes else found.verdict
+
+
+def facts(lab: Lab, outcome: Outcome, with_findings: bool = True) -> list[tuple[str, str]]:
+    """A stage's measurement, findings, prediction and limits, each with a label."""
+    found, stage = outcome.diagnosis, outcome.stage
+    if found is None:
+        return [("Failed:", outcome.failure or "")]
+    before, after = lab.diagnosis_of(stage.follows), lab.diagnosis_of(stage.fixed_by)
+    rows = [("Measured:", _measured(found, before)), ("Submission:", _submission(found, before))]
+    outlook = wording.outlook(found)
+    rows.append(("Verdict:", "" if outlook else found.headline))
+    for finding in _shown(found, stage) if with_findings else ():
+        place = f"Line {finding.location.line}. " if finding.location.line else ""
+        rows.append((f"{finding.rule}:", place + finding.message))
+        rows.append(("Fix:", finding.fix))
+    if outlook:
+        if after and after.window.measured_ms:
+            number = 1 + [other.stage.name for other in lab.outcomes].index(stage.fixed_by or "")
+            outlook += f" Stage {number} makes the change and measures {duration(after.window.measured_ms)}."
+        rows.append(("Predicted:", outlook))
+    rows += [("Floor:", wording.floor(found) or ""), ("Hardware:", _hardware(found))]
+    return [(label, text) for label, text in rows if text]
+
+
+def _measured(found: Diagnosis, before: Diagnosis | None) -> str:
+    now_ms, before_ms = found.window.measured_ms, before and before.window.measured_ms
+    if not now_ms:
+        return ""
+    if before is None or not before_ms:
+        return f"{duration(now_ms)} a step"
+    change, noise_ms = "about the same", step_noise_ms(before.window.instance_ms, found.window.instance_ms) or 0
+    if _LEAST_CHANGE * before_ms < abs(now_ms - before_ms) <= noise_ms:
+        change = f"within the step-to-step noise of {duration(noise_ms)}"
+    elif now_ms < before_ms * (1 - _LEAST_CHANGE):
+        change = f"{wording.speedup(before_ms, now_ms)} as fast"
+    elif now_ms > before_ms * (1 + _LEAST_CHANGE):
+        change = f"{percent(now_ms - before_ms, before_ms)} slower"
+    return f"{duration_pair(before_ms, ' → ', now_ms)} a step, {change}"
+
+
+def _submission(found: Diagnosis, before: Diagnosis | None) -> str:
+    now_ms, before_ms = submitted_ms(found), before and submitted_ms(before)
+    if not now_ms:
+        return ""
+    times = f"{duration(before_ms)} → {duration(now_ms)}" if before_ms else duration(now_ms)
+    in_calls = duration(found.window.submission_ms)
+    return f"{times} until the host has submitted the whole step, with {in_calls} of CPU time in the submitting calls"
+
+
+def _hardware(found: Diagnosis) -> str:
+    """The GPU, its engines, and the copy rates that this stage's steps reached."""
+    parts = [device.name for device in found.devices[:1]]
+    ops = found.trace.ops[found.timeline.ops["op"]] if found.timeline else found.trace.ops
+    for sm_count, copy_engines in found.trace.devices.select("sm_count", "copy_engines").head(1).drop_nulls().rows():
+        parts += [counted(sm_count, "SM"), counted(copy_engines, "copy engine")]
+    rate = (pl.col("bytes") / (pl.col("end_ns") - pl.col("start_ns")).clip(1)).median()
+    for kind, name in ((OpKind.UPLOAD, "uploads"), (OpKind.DOWNLOAD, "downloads")):
+        if gb_s := ops.filter(pl.col("kind") == kind).select(rate).item():
+            parts.append(f"{name} at {gb_s:.1f} GB/s")
+    return ", ".join(parts)
+
+
+def lab_terminal_report(lab: Lab) -> Group:
+    sections: list[list[RenderableType]] = [[line(provenance(lab), "bold")]]
+    for number, outcome in enumerate(lab.outcomes, 1):
+        sections.append([line(f"{number}. {outcome.stage.title}", "bold"), line(outcome.stage.lesson)])
+        sections.append(list(engine_strips(outcome.diagnosis)) if outcome.diagnosis else [])
+        sections.append([labelled(facts(lab, outcome), indent=2)])
+    grid = Table(box=None, header_style="dim", pad_edge=False)
+    for heading in HEADINGS:
+        grid.add_column(heading, justify="left" if heading in ("stage", "verdict") else "right")
+    for row in summary_rows(lab):
+        grid.add_row(*map(line, row))
+    return paragraphs([*sections, [grid]])
+
+
+def lab_json_report(lab: Lab) -> str:
+    stages = [
+        {
+            "name": outcome.stage.name,
+            "title": outcome.stage.title,
+            "follows": outcome.stage.follows,
+            "fixed_by": outcome.stage.fixed_by,
+            "failure": outcome.failure,
+            "submitted_ms": outcome.diagnosis and submitted_ms(outcome.diagnosis),
+            "diagnosis": outcome.diagnosis and diagnosis_data(outcome.diagnosis),
+        }
+        for outcome in lab.outcomes
+    ]
+    return to_json({"schema": SCHEMA, "recorded": lab.recorded_because is not None, "stages": stages})

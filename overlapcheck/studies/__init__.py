@@ -1,0 +1,1 @@
+"""What runs or judges several traces: sweeps, the lab, jobs and gates."""

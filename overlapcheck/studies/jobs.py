@@ -1,0 +1,162 @@
+"""Diagnoses each rank of a job in a process of its own, on this machine or on a Dask cluster."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+from overlapcheck.analyzers.diagnose import diagnose
+from overlapcheck.analyzers.jobs.job import Failure, Job, Rank, merge_ranks, summarize_rank
+from overlapcheck.analyzers.settings import Settings
+from overlapcheck.errors import OverlapcheckError
+from overlapcheck.tracer.load import load_trace
+
+CONNECT_TIMEOUT_S = 10
+NO_WORKER_TIMEOUT_S = 60
+_MOST_DEFAULT_WORKERS = 16
+_POLL_S = 1
+
+
+@dataclass(frozen=True)
+class _Task:
+    name: str
+    paths: tuple[str, ...]
+    settings: Settings
+    nsys: str | None
+
+
+def diagnose_job(
+    traces: Sequence[Sequence[Path]],
+    settings: Settings,
+    *,
+    nsys: Path | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    on_rank: Callable[[], None] = lambda: None,
+) -> Job:
+    """`traces` is what `group_inputs` returns. Raises only when no rank at all could be diagnosed."""
+    locate = os.path.abspath if scheduler else os.fspath  # a cluster's workers have another working folder
+    tasks = [
+        _Task(str(paths[0]), tuple(locate(path) for path in paths), settings, str(nsys) if nsys else None)
+        for paths in traces
+    ]
+    outcomes: dict[int, Rank | Failure] = {}
+    for index, outcome in _on_cluster(tasks, scheduler) if scheduler else _in_processes(tasks, workers):
+        outcomes[index] = outcome
+        on_rank()
+    ordered = [outcomes[index] for index in sorted(outcomes)]
+    ranks = [outcome for outcome in ordered if isinstance(outcome, Rank)]
+    failures = [outcome for outcome in ordered if isinstance(outcome, Failure)]
+    if not ranks:
+        raise OverlapcheckError(f"No rank could be diagnosed. The first of {len(tasks)}: {failures[0].reason}")
+    return merge_ranks(ranks, failures)
+
+
+def _diagnose_rank(task: _Task) -> Rank | Failure:
+    try:
+        return summarize_rank(diagnose(load_trace(task.paths, task.nsys), task.settings), task.name)
+    except OverlapcheckError as problem:
+        return Failure(task.name, str(problem))
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as fault:  # a panic inside Polars is no Exception
+        return Failure(
+            task.name, f"A fault in overlapcheck itself ({_brief(fault)}). Analyze this file alone for more."
+        )
+
+
+def _brief(fault: BaseException) -> str:
+    return f"{type(fault).__name__}: {fault}".partition("\n")[0][:200]
+
+
+def _serve(parent: Connection, threads: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+    os.environ.setdefault("POLARS_MAX_THREADS", str(threads))
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the parent reports each failure; Polars would add a backtrace
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            parent.send(_diagnose_rank(parent.recv()))
+
+
+def _in_processes(tasks: Sequence[_Task], workers: int | None) -> Iterator[tuple[int, Rank | Failure]]:
+    """Each worker has its own pipe: in a shared pool, one that is killed takes the others' work with it."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = min(workers or min(cores, _MOST_DEFAULT_WORKERS), len(tasks))
+    context = multiprocessing.get_context("spawn")  # Polars' threads do not survive a fork
+    waiting, idle = deque(enumerate(tasks)), deque[Any]()
+    busy: dict[Any, int] = {}
+    processes = {}
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < count:
+                if not idle:
+                    ours, theirs = context.Pipe()
+                    process = context.Process(target=_serve, args=(theirs, max(cores // count, 1)), daemon=True)
+                    process.start()
+                    theirs.close()
+                    processes[ours] = process
+                    idle.append(ours)
+                pipe, (index, task) = idle.popleft(), waiting.popleft()
+                busy[pipe] = index
+                with contextlib.suppress(OSError):  # the loss shows when its answer is read
+                    pipe.send(task)
+            ready: list[Any] = wait(list(busy))
+            for pipe in ready:
+                index = busy.pop(pipe)
+                try:
+                    outcome = pipe.recv()
+                    idle.append(pipe)
+                except (EOFError, OSError):
+                    reason = "Its worker was killed, perhaps for lack of memory. Try again with fewer --workers."
+                    outcome = Failure(tasks[index].name, reason)
+                yield index, outcome
+    finally:
+        for pipe, process in processes.items():
+            pipe.close()
+            process.terminate()
+            process.join()
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError as problem:
+        raise OverlapcheckError("--scheduler needs Dask. Run `pip install 'overlapcheck[dask]'`.") from problem
+    try:
+        return Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError, RuntimeError) as problem:
+        raise OverlapcheckError(
+            f"No Dask scheduler answers at {address} ({_brief(problem)}). "
+            "Pass the address that `dask scheduler` printed, such as tcp://HOST:8786."
+        ) from problem
+
+
+def _on_cluster(tasks: Sequence[_Task], address: str) -> Iterator[tuple[int, Rank | Failure]]:
+    """Dask gives a lost worker's ranks to the others. Only a cluster left with none ends the wait."""
+    with _connect(address) as client:
+        futures = {client.submit(_diagnose_rank, task, pure=False): index for index, task in enumerate(tasks)}
+        staffed_at = checked_at = time.monotonic()
+        while futures and checked_at - staffed_at < NO_WORKER_TIMEOUT_S:
+            for future in [future for future in futures if future.done()]:
+                index = futures.pop(future)
+                try:
+                    outcome = future.result(timeout=NO_WORKER_TIMEOUT_S)
+                except Exception as fault:
+                    reason = f"The cluster gave no result ({_brief(fault)}). Check the workers' logs and memory."
+                    outcome = Failure(tasks[index].name, reason)
+                yield index, outcome
+            time.sleep(_POLL_S / 50)
+            if time.monotonic() - checked_at > _POLL_S:
+                checked_at = time.monotonic()
+                with contextlib.suppress(Exception):  # a lost scheduler has no workers
+                    staffed_at = checked_at if client.nthreads() else staffed_at
+        for index in futures.values():
+            reason = f"The cluster had no worker for {NO_WORKER_TIMEOUT_S} s. Start one with `dask worker {address}`."
+            yield index, Failure(tasks[index].name, reason)

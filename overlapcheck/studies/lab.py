@@ -1,0 +1,261 @@
+"""Runs the bundled workloads as a guided progression, or reads their bundled recordings."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import polars as pl
+
+from overlapcheck.analyzers.diagnose import diagnose
+from overlapcheck.analyzers.diagnosis import Diagnosis
+from overlapcheck.analyzers.settings import Settings
+from overlapcheck.errors import OverlapcheckError, RecordingError
+from overlapcheck.studies.sweep import INTERRUPTED
+from overlapcheck.trace.kinds import OpKind
+from overlapcheck.trace.model import Trace
+from overlapcheck.trace.octrace import read_octrace
+from overlapcheck.tracer.launch.nsight_compute import profile_kernels
+from overlapcheck.tracer.launch.program import users_python
+from overlapcheck.tracer.launch.record import RecordOptions, record_program
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+WORKLOADS = _PACKAGE / "workloads"
+RECORDINGS = WORKLOADS / "recordings"
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    """Also names its recording."""
+    title: str
+    lesson: str
+    command: str
+    """A script in the workloads folder, with its arguments."""
+    follows: str | None = None
+    """The stage that this one changes. Their measurements are compared."""
+    fixed_by: str | None = None
+    """The stage that makes every fix this one needs. Its measurement is the test of this one's prediction."""
+    counters: bool = False
+    """Runs a second time under Nsight Compute, where that works."""
+
+
+STAGES = (
+    Stage(
+        "baseline",
+        "Pageable memory on the default stream",
+        "Every copy is staged through the driver's own buffer and holds the host, and one stream runs everything in "
+        "turn. Nothing can overlap.",
+        "progression.py --stage baseline",
+        fixed_by="events",
+    ),
+    Stage(
+        "streams",
+        "Pinned memory and three non-blocking streams",
+        "Pinned copies run at the link's full rate. The streams still form one line, because the host waits for each "
+        "piece of work before it submits the next.",
+        "progression.py --stage streams",
+        follows="baseline",
+        fixed_by="events",
+    ),
+    Stage(
+        "events",
+        "One event edge, and the wait at the end",
+        "An event orders each kernel after its upload, so the host can submit the whole step and wait once. Uploads, "
+        "kernels and downloads of different chunks now run together.",
+        "progression.py --stage events",
+        follows="streams",
+    ),
+    Stage(
+        "graph",
+        "The same sequence as a CUDA graph",
+        "One launch submits the whole step. The GPU's work is the same, so a graph saves the host's time, and saves "
+        "the step's only where the host was the limit. Recording every node makes the launch slower than it is "
+        "without a profiler.",
+        "progression.py --stage graph",
+        follows="events",
+    ),
+    Stage(
+        "threads-shared",
+        "Four host threads on one stream",
+        "The threads submit at the same time, but a stream runs its work in turn whoever submitted it.",
+        "host_threads.py --stream shared",
+        fixed_by="threads-own",
+    ),
+    Stage(
+        "threads-own",
+        "A stream for each thread",
+        "Each thread's copies now run beside the others' kernels. Uploads and downloads slow each other on the link.",
+        "host_threads.py --stream own",
+        follows="threads-shared",
+    ),
+    Stage(
+        "priority-equal",
+        "A request behind background work",
+        "The step is one small request. Its kernel starts only when a long one on another stream has no blocks left.",
+        "priorities.py --priority equal",
+    ),
+    Stage(
+        "priority-high",
+        "The request at a higher priority",
+        "Its blocks take each SM as it comes free. Priority changes who waits, and not how much work the GPU does.",
+        "priorities.py --priority high",
+        follows="priority-equal",
+    ),
+    Stage(
+        "l2-overfull",
+        "An L2 window above the set-aside",
+        "The window asks to keep a whole table in less room than it needs, so its lines evict each other.",
+        "l2_window.py --window overfull",
+        fixed_by="l2-fitted",
+    ),
+    Stage(
+        "l2-fitted",
+        "A hit ratio that fits",
+        "The window asks for the share of the table that fits, and that share stays in L2.",
+        "l2_window.py --window fitted",
+        follows="l2-overfull",
+    ),
+    Stage(
+        "sync-shared",
+        "Fences beside writes to host memory",
+        "A kernel full of fences is several times slower while another in the same sync domain writes host memory.",
+        "sync_domains.py --domain shared",
+        fixed_by="sync-remote",
+    ),
+    Stage(
+        "sync-remote",
+        "The writer in the remote sync domain",
+        "Fences no longer wait for the other kernel's writes. The writes still crowd the memory system, so part of "
+        "the slowdown stays, and with other writers all of it does.",
+        "sync_domains.py --domain remote",
+        follows="sync-shared",
+    ),
+    Stage(
+        "rows",
+        "Strided loads",
+        "Each thread sums one row of a matrix stored by rows, so a warp's load touches 32 sectors. Only Nsight "
+        "Compute's counters show that.",
+        "coalescing.py --layout rows",
+        fixed_by="columns",
+        counters=True,
+    ),
+    Stage(
+        "columns",
+        "Coalesced loads",
+        "Stored by columns, neighbouring threads read neighbouring words, and a warp's load touches 4 sectors.",
+        "coalescing.py --layout columns",
+        follows="rows",
+        counters=True,
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    stage: Stage
+    diagnosis: Diagnosis | None = None
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Lab:
+    outcomes: tuple[Outcome, ...]
+    recorded_because: str | None = None
+    """Why the bundled recordings are shown; None where the stages ran on this machine."""
+
+    def diagnosis_of(self, name: str | None) -> Diagnosis | None:
+        return next((outcome.diagnosis for outcome in self.outcomes if outcome.stage.name == name), None)
+
+
+def run_lab(
+    trace_of: Callable[[Stage], Trace],
+    settings: Settings,
+    recorded_because: str | None = None,
+    stages: Sequence[Stage] = STAGES,
+) -> Lab:
+    """A stage that fails is kept with its reason."""
+    outcomes = []
+    for stage in stages:
+        try:
+            diagnosis = diagnose(trace_of(stage), settings)
+        except OverlapcheckError as problem:
+            outcomes.append(Outcome(stage, failure=str(problem)))
+        else:
+            outcomes.append(Outcome(stage, diagnosis))
+    if not any(outcome.diagnosis for outcome in outcomes):
+        raise OverlapcheckError(f"No stage of the lab could be run. {outcomes[0].failure}")
+    return Lab(tuple(outcomes), recorded_because)
+
+
+def submitted_ms(diagnosis: Diagnosis) -> float | None:
+    """How long the host takes to submit a step: its calls, its own code between them, and any wait on the way."""
+    trace = diagnosis.trace
+    submitting = trace.calls[trace.ops["call"].drop_nulls().unique()]
+    times_ms = []
+    for start_ns, end_ns in diagnosis.window.spans_ns:
+        inside = submitting.filter(pl.col("start_ns").is_between(start_ns, end_ns, "left"))
+        if not inside.is_empty():
+            times_ms.append((max(inside["end_ns"]) - start_ns) / 1e6)
+    return statistics.median(times_ms) if times_ms else None
+
+
+def bundled_trace(stage: Stage) -> Trace:
+    return read_octrace(RECORDINGS / f"{stage.name}.octrace")
+
+
+@contextmanager
+def stage_recorder(options: RecordOptions) -> Iterator[Callable[[Stage], Trace]]:
+    """Yields a function that records a stage, in a Python that has PyCUDA but need not have overlapcheck."""
+    python = _python_with_pycuda(options.python)
+    with tempfile.TemporaryDirectory(prefix="overlapcheck-") as folder:
+        if python != sys.executable:  # lends it this package alone, and none of our compiled dependencies
+            Path(folder, _PACKAGE.name).symlink_to(_PACKAGE)
+            path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+            options = replace(options, environment={**options.environment, "PYTHONPATH": path})
+
+        def record(stage: Stage) -> Trace:
+            script, *arguments = stage.command.split()
+            command = [python, str(WORKLOADS / script), *arguments]
+            recording = record_program(command, options)
+            if recording.exit_status == INTERRUPTED:
+                raise KeyboardInterrupt
+            if recording.exit_status:
+                raise RecordingError(
+                    f"{script} failed with exit status {recording.exit_status}; its own message is above. "
+                    "The workloads need nvcc on PATH."
+                )
+            return _with_counters(recording.trace, command, options) if stage.counters else recording.trace
+
+        yield record
+
+
+def _with_counters(trace: Trace, command: Sequence[str], options: RecordOptions) -> Trace:
+    """Without Nsight Compute the stage still shows its time."""
+    try:
+        return profile_kernels(trace, trace.ops.filter(kind=OpKind.KERNEL)["name"].unique().to_list(), command, options)
+    except OverlapcheckError as problem:
+        options.announce(f"this stage's memory accesses are not checked. {problem}")
+        return trace
+
+
+def _python_with_pycuda(chosen: str | Path | None) -> str:
+    if chosen is None and find_spec("pycuda"):
+        return sys.executable
+    python = users_python(chosen, os.environ)
+    try:
+        usable = not subprocess.run([python, "-c", "import nvtx, pycuda"], capture_output=True, check=False).returncode
+    except OSError:
+        usable = False
+    if not usable:
+        raise RecordingError(
+            f"The lab needs PyCUDA and nvtx, and {python} cannot import them. Run `pip install pycuda nvtx`, name "
+            "another Python with --python, or see the bundled recordings with --recorded."
+        )
+    return python

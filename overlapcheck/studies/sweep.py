@@ -1,0 +1,220 @@
+"""Runs a program once for each value of a parameter, and says which value is best and why the others are not."""
+
+import itertools
+import math
+import re
+import signal
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from overlapcheck.analyzers.comparison import Extent
+from overlapcheck.analyzers.diagnose import diagnose
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Lane, Severity, Verdict
+from overlapcheck.analyzers.settings import Settings
+from overlapcheck.errors import OverlapcheckError
+from overlapcheck.tracer.launch.record import Recording
+
+INTERRUPTED = 128 + signal.SIGINT
+_STOPPED = (INTERRUPTED, 128 + signal.SIGTERM, 128 + signal.SIGHUP)
+_MOST_POINTS = 256
+_LEAST_NOISE = 0.02  # separate runs differ by more than the steps of one run do
+_NAME = re.compile(r"[A-Za-z_][\w-]*")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One combination of values, and how to run it."""
+
+    values: Mapping[str, str]
+    command: tuple[str, ...]
+    environment: Mapping[str, str]
+
+    @property
+    def label(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.values.items())
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What a sweep keeps of a diagnosis. Times are for one step."""
+
+    step_ms: float
+    noise_ms: float
+    """The median distance of a step from the median step."""
+    submission_ms: float | None
+    engine_use: Mapping[Lane, float]
+    """The share of the time in which each engine was busy, on the GPU where it was busiest."""
+    verdict: Verdict
+    findings: tuple[Finding, ...] = ()
+    context: str = ""
+    headline: str = ""
+    extent: Extent = field(default_factory=Extent)
+
+
+@dataclass(frozen=True)
+class Point:
+    trial: Trial
+    measurement: Measurement | None = None
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Sweep:
+    points: tuple[Point, ...]
+    interrupted: bool = False
+    measured: Mapping[int, Measurement] = field(init=False)
+    """By index in `points`."""
+
+    def __post_init__(self) -> None:
+        measured = {index: point.measurement for index, point in enumerate(self.points) if point.measurement}
+        object.__setattr__(self, "measured", measured)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.points[0].trial.values)
+
+    def order(self) -> list[int] | None:
+        """The measured points from the least value to the greatest, where one number is varied."""
+        numbers = {index: _number(*self.points[index].trial.values.values()) for index in self.measured}
+        return None if any(map(math.isnan, numbers.values())) else sorted(numbers, key=numbers.__getitem__)
+
+    def contenders(self) -> list[int]:
+        """The points whose time counts, in order: those that are neither unsafe nor inconclusive."""
+        indexes = self.order() or list(self.measured)
+        return [index for index in indexes if self.measured[index].verdict in (Verdict.HEALTHY, Verdict.FIXABLE)]
+
+    def best(self) -> int | None:
+        """The first contender that is as fast as the fastest. None without one, or if their steps are not alike."""
+        found = {index: self.measured[index] for index in self.contenders()}
+        fastest = min(found.values(), key=lambda one: one.step_ms, default=None)
+        if fastest is None or not all(one.extent.is_like(fastest.extent) for one in found.values()):
+            return None
+        return next(index for index, one in found.items() if not is_slower(one, fastest))
+
+
+def is_slower(one: Measurement, other: Measurement) -> bool:
+    """By more than noise can explain."""
+    return one.step_ms - other.step_ms > max(_LEAST_NOISE * other.step_ms, one.noise_ms + other.noise_ms)
+
+
+def new_findings(worse: Measurement, best: Measurement) -> list[Finding]:
+    """Findings that could explain a slower point, the likeliest first: new ones, and ones whose saving has grown."""
+    known = {found.rule: found.saving_ms or 0.0 for found in reversed(best.findings)}
+    half_the_gap_ms = (worse.step_ms - best.step_ms) / 2
+    return [
+        found
+        for found in worse.findings
+        if (found.rule not in known and (found.severity is not Severity.NOTE or found.rule == "contention"))
+        or (found.saving_ms or 0.0) - known.get(found.rule, 0.0) > half_the_gap_ms
+    ]
+
+
+def plan_trials(vary: Sequence[str], command: Sequence[str], environment: Sequence[str] = ()) -> list[Trial]:
+    """Every combination of the values. A name in capitals that no `{name}` asks for is an environment variable."""
+    axes = dict(_axis(text) for text in vary)
+    if len(axes) < len(vary):
+        raise OverlapcheckError("--vary names the same parameter twice. Put all its values in one list.")
+    if (count := math.prod(map(len, axes.values()))) > _MOST_POINTS:
+        raise OverlapcheckError(f"That is {count:,} runs, and a sweep makes at most {_MOST_POINTS}. Give fewer values.")
+    variables = dict(_assignment("--env", text, "NAME=VALUE") for text in environment)
+    for name in axes:
+        if not any(f"{{{name}}}" in text for text in (*command, *variables.values())):
+            if not name.isupper():
+                raise OverlapcheckError(
+                    f"Nothing uses {name}. Put {{{name}}} in the program's arguments, "
+                    f"or pass it in the environment with --env VARIABLE={{{name}}}."
+                )
+            variables[name] = f"{{{name}}}"
+    return [_trial(dict(zip(axes, row, strict=True)), command, variables) for row in itertools.product(*axes.values())]
+
+
+def run_sweep(trials: Sequence[Trial], record: Callable[[Trial], Recording], settings: Settings) -> Sweep:
+    """A point that fails is kept with its reason. Ctrl-C ends the sweep and keeps the points so far."""
+    points: list[Point] = []
+    interrupted = False
+    try:
+        points.extend(_points(trials, record, settings))
+    except KeyboardInterrupt:
+        interrupted = True
+    sweep = Sweep(tuple(points), interrupted)
+    if sweep.measured:
+        return sweep
+    if interrupted:
+        raise KeyboardInterrupt
+    reasons = {point.failure for point in points}
+    where = "" if len(reasons) == 1 else f" At {points[0].trial.label}:"
+    raise OverlapcheckError(f"No point of the sweep could be measured.{where} {points[0].failure}")
+
+
+def _points(trials: Sequence[Trial], record: Callable[[Trial], Recording], settings: Settings) -> Iterator[Point]:
+    for trial in trials:
+        try:
+            recording = record(trial)
+            if recording.exit_status in _STOPPED:
+                raise KeyboardInterrupt
+            if recording.exit_status:
+                yield Point(trial, failure=f"The program failed with exit status {recording.exit_status}.")
+                continue
+            diagnosis = diagnose(recording.trace, settings)
+        except OverlapcheckError as problem:
+            yield Point(trial, failure=str(problem))
+            continue
+        measurement = measure(diagnosis)
+        if measurement and diagnosis.window.range is not None:  # times compare only over the same window
+            settings = replace(settings, range=diagnosis.window.range)
+        yield Point(trial, measurement, None if measurement else diagnosis.headline)
+
+
+def measure(diagnosis: Diagnosis) -> Measurement | None:
+    window = diagnosis.window
+    engine_use: dict[Lane, float] = {}
+    for device in diagnosis.devices:
+        for engine in (engine for engine in device.engines if engine.busy_ns):
+            engine_use[engine.lane] = max(engine_use.get(engine.lane, 0.0), engine.busy_ns / device.window_ns)
+    if not window.measured_ms or not engine_use:
+        return None
+    noise_ms = statistics.median(abs(time_ms - window.measured_ms) for time_ms in window.instance_ms)
+    context = " · ".join([*dict.fromkeys(device.name for device in diagnosis.devices), window.description])
+    return Measurement(
+        window.measured_ms,
+        noise_ms,
+        window.submission_ms,
+        engine_use,
+        diagnosis.verdict,
+        diagnosis.findings,
+        context,
+        diagnosis.headline,
+        Extent.of(diagnosis),
+    )
+
+
+def _assignment(option: str, text: str, form: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not _NAME.fullmatch(name):
+        raise OverlapcheckError(f"{option} {text} is not of the form {form}.")
+    return name, value
+
+
+def _axis(text: str) -> tuple[str, list[str]]:
+    name, listed = _assignment("--vary", text, "NAME=VALUE,VALUE,...")
+    values = [value.strip() for value in listed.split(",")]
+    if not all(values):
+        raise OverlapcheckError(f"--vary {text} has an empty value. List them as in {name}=1,2,4.")
+    return name, list(dict.fromkeys(values))
+
+
+def _trial(values: dict[str, str], command: Sequence[str], variables: Mapping[str, str]) -> Trial:
+    def fill(text: str) -> str:
+        """Other braces, such as those of a JSON argument, stay as they are."""
+        return re.sub(r"\{([\w-]+)\}", lambda found: values.get(found[1], found[0]), text)
+
+    return Trial(values, tuple(map(fill, command)), {name: fill(text) for name, text in variables.items()})
+
+
+def _number(*values: str) -> float:
+    try:
+        [value] = values
+        return float(value)
+    except ValueError:
+        return math.nan

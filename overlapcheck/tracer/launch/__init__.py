@@ -1,0 +1,1 @@
+"""Starts a program, or a block of this one, under a recorder."""

@@ -1,0 +1,1 @@
+"""What this machine can record, and how fast its link is."""

@@ -1,0 +1,1 @@
+"""Finds the user's own line behind a call, and reads what it says."""

@@ -1,0 +1,49 @@
+"""Race passes recorded on an H100 or an H200, judged again. `benchmarks/races.py detection` repeats them on a GPU."""
+
+import dataclasses
+import tarfile
+
+import folders
+import pytest
+from race_expectations import CASES, mistakes
+
+from overlapcheck.analyzers.diagnose import diagnose
+from overlapcheck.trace.octrace import read_octrace
+
+DATA = folders.DATA / "races"
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("races")
+    with tarfile.open(DATA / "cases.tar.xz") as archive:
+        for member in archive:
+            (folder / member.name).write_bytes(archive.extractfile(member).read())
+    return lambda name: read_octrace(folder / f"{name}.octrace")
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_race_is_found_at_its_lines_and_correct_code_has_no_finding(case, recorded):
+    assert mistakes(recorded(case.name), case) == []
+
+
+@pytest.mark.parametrize("name", ["jax", "torch_prefetch"])
+def test_healthy_training_loops_have_no_finding(name):
+    assert mistakes(read_octrace(DATA / f"{name}.octrace")) == []
+
+
+def test_dropped_records_withhold_the_verdict(recorded):
+    trace = recorded("pytorch-case14-fixed")
+    trace = dataclasses.replace(trace, info=dataclasses.replace(trace.info, dropped_records=1))
+    assert not diagnose(trace).safety.checked
+
+
+def test_record_stream_keeps_a_block_alive(recorded):
+    def dropped_by_del(name):
+        trace = recorded(name)
+        sites = trace.sites.with_row_index().filter(code="del x")["index"].to_list()
+        first = next(row for row in trace.allocations.iter_rows(named=True) if row["free_site"] in sites)
+        return trace.calls.filter(trace.calls["end_ns"] < first["end_ns"])["kind"][-1]
+
+    assert dropped_by_del("pytorch-case13") == "launch"
+    assert dropped_by_del("pytorch-case13-fixed") == "event_query"
