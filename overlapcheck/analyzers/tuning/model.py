@@ -1,0 +1,1 @@
+"""Thresholds for reading waits, engines and rates from a trace."""

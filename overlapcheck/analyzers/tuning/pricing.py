@@ -1,0 +1,1 @@
+"""Thresholds for turning savings into findings, a plan and a verdict."""

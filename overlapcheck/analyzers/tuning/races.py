@@ -1,0 +1,1 @@
+"""Thresholds for telling which bytes an operation touches, and so which pairs conflict."""

@@ -1,0 +1,1 @@
+"""Thresholds for replaying the model."""

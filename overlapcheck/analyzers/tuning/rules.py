@@ -1,0 +1,1 @@
+"""Thresholds at which the rules fire, and what they assume of their fixes."""

@@ -1,0 +1,1 @@
+"""Thresholds for choosing the steps to judge."""
