@@ -19,21 +19,21 @@ async function startFigures() {
 }
 
 function connectFindings(timeline) {
-  for (const finding of document.querySelectorAll("[data-finding]")) {
+  for (const finding of selectAll("[data-finding]")) {
     finding.querySelector("summary").addEventListener("click", () => timeline?.showFinding(finding.dataset.finding));
   }
-  for (const button of document.querySelectorAll("[data-show]")) {
+  for (const button of selectAll("[data-show]")) {
     button.addEventListener("click", () => {
       timeline.showFinding(button.dataset.show);
       timeline.figure.scrollIntoView({ block: "start" });
       timeline.find(".stage").focus({ preventScroll: true });
     });
   }
-  for (const link of document.querySelectorAll("[data-open]")) {
+  for (const link of selectAll("[data-open]")) {
     link.addEventListener("click", (event) => {
       event.preventDefault(); // inside a notebook's frame, following the link would load the notebook
       const finding = document.getElementById(`finding-${link.dataset.open}`);
-      for (let node = finding; node; node = node.parentElement.closest("details")) node.open = true;
+      for (let node = finding; node; node = node.parentElement.closest("details")) node.setAttribute("open", "");
       timeline?.showFinding(link.dataset.open);
       finding.scrollIntoView({ block: "start" });
       finding.querySelector("summary").focus({ preventScroll: true });
@@ -61,9 +61,13 @@ function scrollToConflicts() {
   }
 }
 
-const views = [];
-followTheme(views);
-scrollToConflicts();
-views.push(...(await startFigures()));
-connectFindings(views.find((view) => view instanceof TimelineView));
-document.body.dataset.ready = "true";
+async function startPage() {
+  const views = [];
+  followTheme(views);
+  scrollToConflicts();
+  views.push(...(await startFigures()));
+  connectFindings(views.find((view) => view instanceof TimelineView));
+  document.body.dataset.ready = "true";
+}
+
+startPage();

@@ -7,6 +7,11 @@ function element(tag, className, ...children) {
   return node;
 }
 
+/** @returns {HTMLElement[]} */
+function selectAll(selector, root = document) {
+  return Array.from(root.querySelectorAll(selector));
+}
+
 // Plotly reads some HTML in its labels, and %{...} in its templates.
 function plotlyText(text) {
   return text.replace(/[&<>%$]/g, (letter) => `&#${letter.charCodeAt(0)};`);
@@ -16,6 +21,7 @@ function figures(value) {
   return Math.abs(value) >= 99.95 ? Math.round(value).toLocaleString("en-US") : value.toPrecision(3);
 }
 
+/** @returns {[number, string]} */
 function timeUnit(ns) {
   const size = Math.abs(ns);
   return size >= 999.5e6 ? [1e9, "s"] : size >= 999.5e3 ? [1e6, "ms"] : [1e3, "µs"];

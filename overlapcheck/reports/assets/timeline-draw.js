@@ -9,7 +9,8 @@ const MOST_ARROWS = 600;
 
 class Sketch {
   constructor(view, widthPx) {
-    [this.from, this.to] = view.span;
+    this.from = view.span[0];
+    this.to = view.span[1];
     this.scale = view.unit[0];
     this.pixel = (this.to - this.from) / widthPx;
     this.widthPx = widthPx;

@@ -86,7 +86,7 @@ function stacked(items, mostLevels = 1) {
     ends[level] = Math.max(ends[level] ?? -Infinity, item.end);
     reach = Math.max(reach, item.end);
     if (latest[level]?.item.end < item.end) latest[level].until = Math.min(latest[level].until, item.start);
-    bars.push((latest[level] = { item, level, reach, until: item.end }));
+    bars.push((latest[level] = { item, level, levels: 1, reach, until: item.end }));
   }
   close();
   return bars;
@@ -124,6 +124,7 @@ function hostRows(trace) {
     const bins = summed(trace.otherCalls, thread, "host_submit");
     const depth = depthOf(ranges);
     for (const bar of ranges) bar.levels = depth;
+    /** @type {Row[]} */
     const rows = trace.threads.length > 1 ? [{ heading: name, height: HEIGHTS.device }] : [];
     if (depth) rows.push({ label: "ranges", bars: ranges, height: depth * HEIGHTS.level });
     if (calls.length || bins.length) rows.push({ label: "host calls", bars: calls, bins, height: HEIGHTS.calls });
@@ -165,6 +166,7 @@ function arrange(traces, { byStream, critical, ticks }) {
   for (const panel of panels) {
     const { trace, source } = panel;
     const made = (source.rows ??= {});
+    /** @type {Row[]} */
     const own = [{ title: true, height: HEIGHTS.title }];
     if (source === trace) own.push(...(made.host ??= hostRows(trace)));
     own.push(...(made[byStream] ??= deviceRows(trace, source, byStream)));

@@ -5,12 +5,18 @@ const NARROWEST_NS = 200;
 const MOST_OUTLINED = 32;
 
 class TimelineView {
+  shift = 0;
+  byStream = false;
+  selected = null;
+  evidence = [];
+  matches = null;
+  pending = null;
+
   constructor(figure, data) {
     this.find = (selector) => figure.querySelector(selector);
     this.figure = figure;
     this.traces = data.map(unpackTrace);
     this.fixes = [...figure.querySelectorAll("[name=fix]")];
-    Object.assign(this, { shift: 0, byStream: false, selected: null, evidence: [], matches: null, pending: null });
     this.readControls();
     this.unit = timeUnit(this.longestStep());
     this.find(".legend").append(...legendEntries(this.traces));
@@ -27,7 +33,9 @@ class TimelineView {
   }
 
   readControls() {
-    for (const name of ["idle", "edges", "critical"]) this[name] = this.find(`[name=${name}]`).checked;
+    this.idle = this.find("[name=idle]").checked;
+    this.edges = this.find("[name=edges]").checked;
+    this.critical = this.find("[name=critical]").checked;
     this.ticks = this.fixes.reduce((bits, box, bit) => bits | (box.checked << bit), 0);
     this.layout = arrange(this.traces, this);
     this.find(".labels").replaceChildren(...rowLabels(this.layout));
