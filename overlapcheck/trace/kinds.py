@@ -80,6 +80,23 @@ class UploadSource(StrEnum):
     ITEM = "item"  # each pass of the loop takes the next buffer of a collection
 
 
+class ThreadState(StrEnum):
+    """What a host thread was doing when it was sampled."""
+
+    RUNNING = "running"  # or ready to run
+    SLEEPING = "sleeping"  # in a sleep, or waiting for a lock, a queue or a child
+    IO = "io"  # in a system call on a file, a pipe or a socket, polling included
+    GIL_WAIT = "gil_wait"  # waiting for the Python interpreter's lock
+
+
+class ProcessRole(StrEnum):
+    """What a process does for the program."""
+
+    GPU = "gpu"  # it calls CUDA
+    LOADER = "loader"  # a worker of a data loader
+    CHILD = "child"  # any other descendant of a process that calls CUDA
+
+
 class Lack(StrEnum):
     """A part that a trace's source did not capture."""
 

@@ -8,6 +8,8 @@ import polars as pl
 from overlapcheck.trace.kinds import Lack, Library
 from overlapcheck.trace.schema import TABLES, Columns
 
+_SORTED_BY = dict.fromkeys(["calls", "ops", "ranges", "samples", "collections"], "start_ns") | {"accesses": "time_ns"}
+
 
 @dataclass(frozen=True)
 class TraceInfo:
@@ -53,6 +55,11 @@ class Trace:
     counters: pl.DataFrame
     race_trace: "Trace | None" = None
     """A second run of the same program that recorded memory accesses."""
+    samples: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["samples"]))
+    frames: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["frames"]))
+    collections: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["collections"]))
+    processes: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["processes"]))
+    untraced_steps: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["untraced_steps"]))
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {name: getattr(self, name) for name in TABLES}
@@ -64,7 +71,7 @@ def make_trace(info: TraceInfo, **given: pl.DataFrame) -> Trace:
     if unknown:
         raise TypeError(f"not tables of a trace: {sorted(unknown)}")
     tables = {name: conform(given.pop(name, None), columns) for name, columns in TABLES.items()}
-    for name, key in (("calls", "start_ns"), ("ops", "start_ns"), ("ranges", "start_ns"), ("accesses", "time_ns")):
+    for name, key in _SORTED_BY.items():
         if not tables[name][key].is_sorted():
             tables[name] = tables[name].sort(key, maintain_order=True)
     for name in ("ops", "accesses", "policies"):

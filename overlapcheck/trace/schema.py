@@ -5,7 +5,16 @@ Stream, event, context and correlation ids are unique within a process only.
 
 import polars as pl
 
-from overlapcheck.trace.kinds import AccessMode, CallKind, HostMemory, OpKind, StreamKind, UploadSource
+from overlapcheck.trace.kinds import (
+    AccessMode,
+    CallKind,
+    HostMemory,
+    OpKind,
+    ProcessRole,
+    StreamKind,
+    ThreadState,
+    UploadSource,
+)
 
 Columns = dict[str, pl.DataType]
 
@@ -173,6 +182,48 @@ COUNTERS: Columns = {  # from Nsight Compute: one row for each kind of global ac
     "sectors": pl.Float64(),  # in one launch
 }
 
+# What host threads ran, sorted by start. A thread's rows do not overlap, and time without a row is unknown.
+SAMPLES: Columns = {
+    "pid": _INT,
+    "tid": _LONG,
+    "start_ns": _LONG,  # the stretch that one sample, or a run of equal samples, stands for
+    "end_ns": _LONG,
+    "frame": _INT,  # the innermost: a row in frames
+    "state": pl.Enum(ThreadState),
+    "holds_gil": pl.Boolean(),
+}
+
+FRAMES: Columns = {  # the sampled stacks as a tree
+    "parent": _INT,  # the caller's row, always an earlier one; null in an outermost frame
+    "file": _TEXT,  # as in sites; null for an operator, or native code without line information
+    "line": _INT,  # the line being run; in PyTorch's traces, the function's first
+    "function": _TEXT,
+    "code": _TEXT,  # that line's text, in the user's frames only
+    "library": _TEXT,  # the package or native library; null for the user's own code
+}
+
+COLLECTIONS: Columns = {  # Python's garbage collections, sorted by start
+    "pid": _INT,
+    "tid": _LONG,
+    "start_ns": _LONG,
+    "end_ns": _LONG,
+    "generation": _INT,  # 2 is a full collection
+    "frame": _INT,  # where the thread was: a row in frames
+}
+
+PROCESSES: Columns = {
+    "pid": _INT,
+    "parent": _INT,  # the process that calls CUDA and started this one, directly or not; null for such a process
+    "role": pl.Enum(ProcessRole),
+    "cores": _INT,  # that it may use, by its affinity and its control group's quota
+}
+
+UNTRACED_STEPS: Columns = {  # steps after the capture, timed with tracing off: each from its start to the next one's
+    "pid": _INT,
+    "start_ns": _LONG,
+    "end_ns": _LONG,
+}
+
 TABLES: dict[str, Columns] = {
     "calls": CALLS,
     "ops": OPS,
@@ -186,4 +237,9 @@ TABLES: dict[str, Columns] = {
     "accesses": ACCESSES,
     "policies": POLICIES,
     "counters": COUNTERS,
+    "samples": SAMPLES,
+    "frames": FRAMES,
+    "collections": COLLECTIONS,
+    "processes": PROCESSES,
+    "untraced_steps": UNTRACED_STEPS,
 }

@@ -9,9 +9,11 @@ import json
 import zipfile
 
 import folders
+import polars as pl
 import pytest
 
 from overlapcheck.errors import BadTraceError, NewerFormatError, OverlapcheckError
+from overlapcheck.trace.model import Trace, TraceInfo, make_trace
 from overlapcheck.trace.octrace import FORMAT_VERSION, read_octrace, write_octrace
 
 SAMPLES = folders.DATA / "formats"
@@ -41,6 +43,24 @@ def test_writing_loses_nothing(tmp_path):
     trace = read_octrace(SAMPLES / "v1.octrace")
     write_octrace(trace, tmp_path / "copy.octrace")
     assert contents(read_octrace(tmp_path / "copy.octrace")) == contents(trace)
+
+
+def test_host_samples_survive_the_file(tmp_path):
+    trace = make_trace(
+        TraceInfo("test"),
+        samples=pl.DataFrame({"start_ns": [5, 1], "end_ns": [9, 5], "frame": [1, 0], "state": ["gil_wait", "io"]}),
+        frames=pl.DataFrame({"parent": [None, 0], "function": ["main", "load"]}),
+        processes=pl.DataFrame({"pid": [2], "parent": [1], "role": ["loader"]}),
+    )
+    write_octrace(trace, tmp_path / "host.octrace")
+    read = read_octrace(tmp_path / "host.octrace")
+    assert read.samples["state"].to_list() == ["io", "gil_wait"]
+    assert all(table.equals(trace.tables()[name]) for name, table in read.tables().items())
+
+
+def test_a_trace_is_built_without_the_host_tables():
+    tables = list(read_octrace(SAMPLES / "v1.octrace").tables().values())
+    assert Trace(TraceInfo("test"), *tables[:12], None).samples.is_empty()
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):

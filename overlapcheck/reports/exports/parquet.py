@@ -15,7 +15,8 @@ def write_parquet(diagnosis: Diagnosis, folder: Path) -> None:
     """Empty tables are written too, so that a query never misses a file and none is left from an earlier export."""
     derived = diagnosis_tables(diagnosis)
     tables = diagnosis.trace.tables() | {field.name: getattr(derived, field.name) for field in fields(derived)}
-    for name, row in (("calls", "call"), ("ops", "op"), ("sites", "site")):  # other tables refer to these by row
+    referred_to_by_row = {"calls": "call", "ops": "op", "sites": "site", "frames": "frame"}
+    for name, row in referred_to_by_row.items():
         tables[name] = tables[name].with_row_index(row)
     try:
         folder.mkdir(exist_ok=True)
