@@ -31,7 +31,7 @@ static void store(Store job) {
     for (uint32_t i = 0; i < job.count; i++) job.out[job.offset + i * job.stride] = job.value;
 }
 
-/* Answers as race_probe.ptx does, for regions small enough to have a slot for each word. */
+/* Answers as probe.ptx does, for regions small enough to have a slot for each word. */
 typedef struct { uint32_t *address, words, unit_words, units, first_slot, first, run_last, last, unused[3]; } Row;
 int fake_probes;
 

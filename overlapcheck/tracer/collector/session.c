@@ -1,5 +1,4 @@
-#include "session.h"
-
+/* One process's recording, from its first NVTX or CUDA call to its exit. Nothing below this file calls up into it. */
 #include <errno.h>
 #include <limits.h>
 #include <pthread.h>
@@ -9,19 +8,34 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "record/activities.h"
+#include "base/exits.h"
+#include "base/spool.h"
+#include "races/pass.h"
 #include "record/calls.h"
 #include "record/capture.h"
+#include "record/cupti_source.h"
 #include "record/detach.h"
-#include "base/exits.h"
 #include "record/nvtx.h"
-#include "races/races.h"
 #include "record/resources.h"
-#include "base/spool.h"
+#include "record/source.h"
 #include "stacks/stacks.h"
 
 #define FLUSH_PERIOD_NS UINT64_C(100000000)
 #define LONGEST_EXIT_WAIT_NS UINT64_C(10000000000)
+
+/* In the order that their hooks run. Detaching comes last, because CUPTI is gone after it. */
+#define WATCHERS(X)                                                                                                    \
+    X(migrations_watcher)                                                                                              \
+    X(host_functions_watcher)                                                                                          \
+    X(policies_watcher)                                                                                                \
+    X(races_watcher)                                                                                                   \
+    X(profiler_api_watcher)                                                                                            \
+    X(detach_watcher)
+
+#define DECLARE(watcher) extern const Watcher watcher;
+#define ADDRESS_OF(watcher) &watcher,
+WATCHERS(DECLARE)
+static const Watcher *const ALL_WATCHERS[] = {WATCHERS(ADDRESS_OF) NULL};
 
 static const char *const VARIABLES[] = {"CUDA_LAUNCH_BLOCKING", "CUDA_DEVICE_MAX_CONNECTIONS", "RANK"};
 
@@ -46,14 +60,15 @@ static void *flush_until_finished(void *unused) {
         bool over = capture_is_over(); /* read before the wait, in which other threads' last callbacks end */
         bool finishing = wait_until(&finish_asked, due_ns < next_ns ? due_ns : next_ns);
         if (!detach_hold()) break;
-        activities_flush(finishing);
+        call_source->flush(finishing);
         if (finishing) detach_forbid();
         else if (over && launched && !races_are_on()) detach_allow();
         detach_release();
         if (finishing) break;
+        TELL_WATCHERS(on_tick);
         spool_flush();
     }
-    races_at_exit();
+    TELL_WATCHERS(on_finish);
     spool_mark_complete();
     sem_post(&finish_done);
     return unused;
@@ -82,10 +97,11 @@ static bool start_flusher(void) {
 static bool switch_tracing(bool on) {
     static bool is_on;
     if (on == is_on) return true;
-    if (on && !activities_enable(true)) return false;
-    if (!on) races_end(); /* first, because a guard must be lifted while the program's waits are still seen */
-    calls_enable(is_on = on);
-    if (!on) activities_enable(false);
+    if (on && !call_source->start()) return false;
+    is_on = on;
+    if (on) TELL_WATCHERS(on_start);
+    else TELL_WATCHERS(on_stop); /* first, because a guard must be lifted while the program's waits are still seen */
+    if (!on) call_source->stop();
     return true;
 }
 
@@ -99,9 +115,12 @@ static void note_process(void) {
 static bool attach(const char *cupti_paths) {
     note_process();
     resources_reset();
-    bool subscribed = libraries_load(cupti_paths) && races_attach() && calls_attach(python_find());
+    call_source = &cupti_source;
+    bool loaded = libraries_load_driver() && libraries_load_cupti(cupti_paths);
+    if (loaded) stacks_attach();
+    bool subscribed = loaded && watchers_attach() && call_source->attach(races_are_on());
     /* A race pass must see every allocation and edge, so only the capture's end applies to it. */
-    bool ready = subscribed && activities_attach() && (!races_are_on() || capture_is_over() || switch_tracing(true));
+    bool ready = subscribed && (!races_are_on() || capture_is_over() || switch_tracing(true));
     bool tracing = ready && capture_connect(switch_tracing) && start_flusher();
     if (tracing) {
         attached_pid = getpid();
@@ -109,7 +128,7 @@ static bool attach(const char *cupti_paths) {
         return true;
     }
     capture_end();
-    if (subscribed) calls_detach();
+    if (subscribed) call_source->detach();
     spool_mark_complete();
     spool_close();
     return false;
@@ -127,17 +146,20 @@ static void after_fork_in_child(void) {
     bool had_cuda = attached_pid != 0; /* then CUDA does not work in the child, and there is nothing to record */
     attached_pid = 0;
     spool_forget_parent();
+    TELL_WATCHERS(on_fork);
     capture_configure(NULL, NULL);
     capture_end();
     if (!had_cuda) open_from_environment();
 }
 
 static void prepare(void) {
+    watchers_register(ALL_WATCHERS);
     open_from_environment();
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
-void session_prepare(void) {
+/* NVTX may load the collector long before CUDA does. */
+static void session_prepare(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare);
 }
@@ -151,6 +173,12 @@ EXPORT int InitializeInjection(void) {
         exits_intercept(finish);
     }
     return 1;
+}
+
+EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t export_table) {
+    session_prepare();
+    const NvtxExportTableCallbacks *module = export_table(NVTX_ETID_CALLBACKS);
+    return module && nvtx_install(module);
 }
 
 typedef enum { BEGUN, ALREADY_RECORDING, FAILED } Beginning;
@@ -171,7 +199,7 @@ EXPORT void overlapcheck_end(void) {
     resources_drain();
     capture_end();
     finish();
-    calls_detach();
+    call_source->detach();
     spool_close();
     calls_ignore(false);
 }

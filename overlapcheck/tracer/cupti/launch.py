@@ -70,7 +70,7 @@ def cupti_environment(
 
 def race_environment(base: Mapping[str, str]) -> dict[str, str]:
     """The further variables that make the run a race pass."""
-    return {"OVERLAPCHECK_RACES": str(_COLLECTOR.with_name("race_probe.ptx")), "PYTHONPATH": startup_path(base)}
+    return {"OVERLAPCHECK_RACES": str(_COLLECTOR.parent / "races" / "probe.ptx"), "PYTHONPATH": startup_path(base)}
 
 
 def _inside(roots: Iterable[str | None], places: Sequence[str]) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Reads the collector's files. The layouts are those of `collector/records.h`."""
+"""Reads the collector's files. The layouts are those of `collector/base/records.h`."""
 
 import struct
 from dataclasses import dataclass

@@ -9,45 +9,56 @@
 
 struct Cupti cupti;
 struct Driver driver;
+static int driver_version;
 
-static bool load_driver(int *version) {
+#define LOAD(table, function) (table.function = dlsym(library, #function))
+#define LOAD_OPTIONAL(function) LOAD(driver, function);
+#define AND_FROM_DRIVER(function) &&LOAD(driver, function)
+#define AND_FROM_CUPTI(function) &&LOAD(cupti, function)
+
+bool libraries_load_driver(void) {
     void *library = dlopen("libcuda.so.1", RTLD_LAZY);
-    if (!library) return false;
-#define LOAD_FROM_DRIVER(function) if (!(driver.function = dlsym(library, #function))) return false;
-    DRIVER_FUNCTIONS(LOAD_FROM_DRIVER)
-    return driver.cuDriverGetVersion(version) == CUDA_SUCCESS;
-}
-
-static bool load_cupti(const char *path, int flags, int driver_version) {
-    void *library = dlopen(path, RTLD_LAZY | flags);
-    if (!library) return false;
-#define LOAD_FROM_CUPTI(function) if (!(cupti.function = dlsym(library, #function))) return false;
-    CUPTI_FUNCTIONS(LOAD_FROM_CUPTI)
-    /* CUPTI 12 counts its versions from 18. From 13 on they read like 130001. */
-    uint32_t version = 0;
-    cupti.cuptiGetVersion(&version);
-    int major = version >= 10000 ? (int)version / 10000 : version >= 18 ? 12 : 11;
-    if (major < 12 || major > 13 || major > driver_version / 1000) return false;
-    spool_note("cupti", path, version);
-    return true;
-}
-
-bool libraries_load(const char *paths) {
-    int driver_version = 0;
-    if (!load_driver(&driver_version)) {
+    bool loaded = library DRIVER_FUNCTIONS(AND_FROM_DRIVER);
+    if (!loaded || driver.cuDriverGetVersion(&driver_version) != CUDA_SUCCESS) {
         spool_note("failure", "the NVIDIA driver is missing or older than CUDA 12", 0);
         return false;
     }
-    /* Two copies of CUPTI in one process would compete for the driver's hooks. */
-    if (load_cupti("libcupti.so.13", RTLD_NOLOAD, driver_version)) return true;
-    if (load_cupti("libcupti.so.12", RTLD_NOLOAD, driver_version)) return true;
+    OPTIONAL_DRIVER_FUNCTIONS(LOAD_OPTIONAL)
+    return true;
+}
+
+int libraries_driver_major(void) { return driver_version / 1000; }
+
+bool libraries_try_each(const char *paths, bool (*load)(const char *path)) {
     for (const char *next = paths ? paths : ""; *next; next += *next == ':') {
         char path[PATH_MAX];
         size_t length = strcspn(next, ":");
         snprintf(path, sizeof path, "%.*s", (int)length, next);
-        if (length && load_cupti(path, 0, driver_version)) return true;
+        if (length && load(path)) return true;
         next += length;
     }
+    return false;
+}
+
+static bool open_cupti(const char *path, int flags) {
+    void *library = dlopen(path, RTLD_LAZY | flags);
+    bool loaded = library CUPTI_FUNCTIONS(AND_FROM_CUPTI);
+    if (!loaded) return false;
+    /* CUPTI 12 counts its versions from 18. From 13 on they read like 130001. */
+    uint32_t version = 0;
+    cupti.cuptiGetVersion(&version);
+    int major = version >= 10000 ? (int)version / 10000 : version >= 18 ? 12 : 11;
+    if (major < 12 || major > 13 || major > libraries_driver_major()) return false;
+    spool_note("cupti", path, version);
+    return true;
+}
+
+static bool load_cupti(const char *path) { return open_cupti(path, 0); }
+
+bool libraries_load_cupti(const char *paths) {
+    /* Two copies of CUPTI in one process would compete for the driver's hooks. */
+    if (open_cupti("libcupti.so.13", RTLD_NOLOAD) || open_cupti("libcupti.so.12", RTLD_NOLOAD)) return true;
+    if (libraries_try_each(paths, load_cupti)) return true;
     spool_note("failure", "no CUPTI library suits this driver", 0);
     return false;
 }

@@ -1,18 +1,15 @@
 #include "base/parameters.h"
 
-#include <dlfcn.h>
-
+#include "base/libraries.h"
 #include "base/spool.h"
 
 /* Each query refuses the other kind of handle. */
 ParameterQuery *parameters_query(void *handle) {
-    static const char *const QUERIES[] = {"cuFuncGetParamInfo", "cuKernelGetParamInfo"};
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    ParameterQuery *queries[] = {(ParameterQuery *)driver.cuFuncGetParamInfo,
+                                 (ParameterQuery *)driver.cuKernelGetParamInfo};
     size_t offset, bytes;
-    for (size_t i = 0; library && i < COUNT(QUERIES); i++) {
-        ParameterQuery *query = (ParameterQuery *)dlsym(library, QUERIES[i]);
-        if (query && query(handle, 0, &offset, &bytes) == CUDA_SUCCESS) return query;
-    }
+    for (size_t i = 0; i < COUNT(queries); i++)
+        if (queries[i] && queries[i](handle, 0, &offset, &bytes) == CUDA_SUCCESS) return queries[i];
     return NULL;
 }
 

@@ -1,11 +1,15 @@
 /* The spool file of one process: a header, then blocks that each hold records of one type.
  *
- * overlapcheck/tracer/cupti/spool.py mirrors these layouts. It skips a type that it does not know and ignores fields
- * added at a record's end. Times are CLOCK_MONOTONIC nanoseconds. A text or a stack is named by a 64-bit hash; 0 is
- * none.
+ * overlapcheck/tracer/cupti/spool.py mirrors these layouts, and a test compares them. It skips a type that it does not
+ * know and ignores fields added at a record's end. Times are CLOCK_MONOTONIC nanoseconds. A text or a stack is named by
+ * a 64-bit hash; 0 is none.
  */
 #pragma once
 #include <stdint.h>
+
+/* Padding would put stray bytes in the file, and fields where the reader does not expect them. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
 
 #define SPOOL_MAGIC "OCSPOOL1"
 
@@ -21,25 +25,6 @@ typedef struct {
     uint32_t record_bytes; /* 0 for texts, whose length varies */
     uint64_t bytes;
 } BlockHeader;
-
-/* Blocks are written in this order, so whatever a record refers to is on disk before it. */
-typedef enum {
-    RECORD_TEXT,
-    RECORD_NOTE,
-    RECORD_FRAME,
-    RECORD_THREAD,
-    RECORD_DEVICE,
-    RECORD_STREAM,
-    RECORD_RANGE,
-    RECORD_CALL,
-    RECORD_POLICY,
-    RECORD_OP,
-    RECORD_OVERHEAD,
-    RECORD_BLOCK,
-    RECORD_ACCESS,
-    RECORD_ARGUMENT,
-    RECORD_TYPES
-} RecordType;
 
 typedef struct {
     uint64_t id, bytes; /* the text follows */
@@ -105,7 +90,7 @@ typedef enum { SCOPE_CONTEXT, SCOPE_STREAM, SCOPE_LAUNCH, SCOPE_GRAPH_NODE } Sco
 typedef struct {
     uint64_t address, bytes;
     float hit_ratio;
-    uint32_t correlation, setting, scope, device, stream, persisting, domain, default_domain, remote_domain;
+    uint32_t correlation, setting, scope, ordinal, stream, persisting, domain, default_domain, remote_domain;
 } PolicyRecord;
 
 typedef enum {
@@ -124,7 +109,7 @@ typedef enum { MEMORY_UNKNOWN, MEMORY_PAGEABLE, MEMORY_PINNED, MEMORY_MANAGED } 
 typedef struct {
     uint64_t start_ns, end_ns, name;
     uint64_t size; /* bytes, or a kernel's blocks */
-    uint32_t device, context, stream, correlation, channel, shared_bytes;
+    uint32_t ordinal, context, stream, correlation, channel, shared_bytes;
     uint16_t block_threads, registers;
     uint8_t kind, host_memory, channel_type, unused;
 } OpRecord;
@@ -178,3 +163,33 @@ typedef struct {
     uint8_t held_other; /* at an earlier launch, this word was neither null nor a pointer */
     uint8_t unused[7];
 } ArgumentRecord;
+
+#pragma GCC diagnostic pop
+
+/* Each type's name, structure and size. Its number is its place here, so a new type goes last. Blocks are written in
+ * this order, after the texts, so whatever a record refers to is on disk before it. */
+#define RECORDS(X)                                                                                                     \
+    X(NOTE, NoteRecord, 24)                                                                                            \
+    X(FRAME, FrameRecord, 40)                                                                                          \
+    X(THREAD, ThreadRecord, 16)                                                                                        \
+    X(DEVICE, DeviceRecord, 72)                                                                                        \
+    X(STREAM, StreamRecord, 16)                                                                                        \
+    X(RANGE, RangeRecord, 40)                                                                                          \
+    X(CALL, CallRecord, 80)                                                                                            \
+    X(POLICY, PolicyRecord, 56)                                                                                        \
+    X(OP, OpRecord, 64)                                                                                                \
+    X(OVERHEAD, OverheadRecord, 32)                                                                                    \
+    X(BLOCK, BlockRecord, 56)                                                                                          \
+    X(ACCESS, AccessRecord, 64)                                                                                        \
+    X(ARGUMENT, ArgumentRecord, 72)
+
+#define RECORD_NUMBER(name, structure, bytes) RECORD_##name,
+typedef enum { RECORD_TEXT, RECORDS(RECORD_NUMBER) RECORD_TYPES } RecordType;
+
+#define RECORD_SIZE(name, structure, bytes) _Static_assert(sizeof(structure) == bytes, #structure " has changed size");
+RECORDS(RECORD_SIZE)
+
+/* clang-format off */
+#define RECORD_CHOICE(name, structure, bytes) , structure: RECORD_##name
+#define RECORD_TYPE_OF(record) _Generic((record) RECORDS(RECORD_CHOICE))
+/* clang-format on */

@@ -187,17 +187,19 @@ uint64_t spool_text(const char *text) {
 
 void spool_note(const char *key, const char *text, int64_t number) {
     NoteRecord record = {spool_text(key), spool_text(text), number};
-    SPOOL(RECORD_NOTE, record);
+    SPOOL(record);
 }
 
 uint32_t spool_thread(void) {
-    static __thread struct { uint32_t tid, generation; } self;
+    static __thread struct {
+        uint32_t tid, generation;
+    } self;
     if (self.generation != spool_generation) {
         char name[17] = "";
         prctl(PR_GET_NAME, name);
         self.tid = (uint32_t)syscall(SYS_gettid), self.generation = spool_generation;
         ThreadRecord record = {spool_text(name), self.tid, (uint32_t)pthread_self()};
-        SPOOL(RECORD_THREAD, record);
+        SPOOL(record);
     }
     return self.tid;
 }

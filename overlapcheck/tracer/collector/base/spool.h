@@ -28,7 +28,9 @@ void spool_note(const char *key, const char *text, int64_t number);
 /* The calling thread's id. Its name is written on first use. */
 uint32_t spool_thread(void);
 
-#define SPOOL(type, record) spool_add(type, &(record), sizeof(record), 1)
+/* The record's structure decides its type. */
+#define SPOOL_ALL(records, count) spool_add(RECORD_TYPE_OF(*(records)), records, sizeof *(records), count)
+#define SPOOL(record) SPOOL_ALL(&(record), 1)
 
 static inline uint64_t now_ns(void) {
     struct timespec now;

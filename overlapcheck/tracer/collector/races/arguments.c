@@ -5,9 +5,8 @@
 #include <stdlib.h>
 
 #include "base/parameters.h"
-#include "races/blocks.h"
-#include "races/functions.h"
 #include "base/spool.h"
+#include "races/blocks.h"
 
 enum { MOST_ARGUMENT_BYTES = 32768, MOST_PARAMETERS = 4096 };
 
@@ -15,7 +14,9 @@ typedef struct {
     void *handle;
     uint32_t id;
     size_t count;
-    struct { uint32_t offset, bytes; } *parameters;
+    struct {
+        uint32_t offset, bytes;
+    } *parameters;
     uint8_t *held_other; /* by word: it was once neither null nor a pointer */
 } Kernel;
 
@@ -93,8 +94,13 @@ static bool scan_parameter(Kernel *kernel, const char *data, uint32_t offset, ui
         uint8_t *held_other = &kernel->held_other[(offset + at) / 8];
         if (whole && blocks_find(word, &holders)) {
             ArgumentRecord pointer = {
-                .kernel = kernel->id, .pointer = word, .position = (uint16_t)(offset + at), .run = (uint16_t)run,
-                .parameter = (uint16_t)offset, .parameter_bytes = (uint16_t)bytes, .held_other = *held_other,
+                .kernel = kernel->id,
+                .pointer = word,
+                .position = (uint16_t)(offset + at),
+                .run = (uint16_t)run,
+                .parameter = (uint16_t)offset,
+                .parameter_bytes = (uint16_t)bytes,
+                .held_other = *held_other,
             };
             if (!arguments_append(found, &pointer)) return false;
         } else if (word) {
@@ -108,7 +114,7 @@ static bool scan_parameter(Kernel *kernel, const char *data, uint32_t offset, ui
 bool arguments_scan(void *function, void **arguments, void **extra, Pointers *found) {
     size_t packed_bytes = 0;
     const char *packed = arguments ? NULL : parameters_packed(extra, &packed_bytes);
-    if (!function || !race_driver.cuFuncGetParamInfo) return false;
+    if (!function || !driver.cuFuncGetParamInfo) return false;
     Kernel *kernel = lock_kernel(function);
     bool read = kernel;
     for (size_t i = 0; read && i < kernel->count; i++) {

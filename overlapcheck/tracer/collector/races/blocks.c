@@ -6,18 +6,20 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "record/calls.h"
-#include "races/cover.h"
-#include "races/functions.h"
-#include "races/uses.h"
 #include "base/spool.h"
+#include "races/host_uses.h"
+#include "races/pending.h"
+#include "stacks/stacks.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *driver_blocks, *pool_blocks;
 static _Atomic uint64_t lowest = UINT64_MAX, highest, last_id;
 
 static __thread uint64_t asked_bytes;
-static __thread struct { Block *blocks; size_t count; } being_freed;
+static __thread struct {
+    Block *blocks;
+    size_t count;
+} being_freed;
 
 /* Blocks in one tree never overlap, so a search for a range finds one that overlaps it. */
 static int compare(const void *left, const void *right) {
@@ -40,9 +42,9 @@ static bool take(void **tree, uint64_t address, uint64_t bytes, Block *taken) {
 }
 
 static void write_edge(const Block *block, bool ends, uint64_t time_ns, uint64_t stack, uint32_t stream) {
-    BlockRecord record = {block->id, block->address, block->bytes, time_ns, stack, spool_thread(), stream,
-                          (uint8_t)block->kind, (uint8_t)block->pool, ends, {0}};
-    if (block->id) SPOOL(RECORD_BLOCK, record);
+    BlockRecord record = {block->id, block->address,       block->bytes,         time_ns, stack, spool_thread(),
+                          stream,    (uint8_t)block->kind, (uint8_t)block->pool, ends,    {0}};
+    if (block->id) SPOOL(record);
 }
 
 static void end_all(void **tree, uint64_t address, uint64_t bytes, uint64_t time_ns) {
@@ -72,26 +74,29 @@ static uint64_t within(const Call *call) { return call->record.start_ns / 2 + ca
 
 /* The driver packs small pinned allocations into one page, and a guard needs the page to itself. */
 void blocks_before_alloc(Call *call) {
-    const Effect *effect = call->function->effect;
-    asked_bytes = parameter_at(call, effect->size);
+    const Function *function = call->function;
+    asked_bytes = call_argument(call, function->size);
     uint64_t page_bytes = (uint64_t)getpagesize(), rounded = (asked_bytes + page_bytes - 1) & -page_bytes;
-    if (effect->kind == BLOCK_PINNED && rounded) memcpy((char *)call->parameters + effect->size - 1, &rounded, 8);
+    if (function->block == BLOCK_PINNED && rounded) memcpy((char *)call->parameters + function->size - 1, &rounded, 8);
 }
 
 void blocks_after_alloc(const Call *call) {
-    const Effect *effect = call->function->effect;
+    const Function *function = call->function;
     const cuMemAllocPitch_v2_params *pitched = call->parameters;
     const cuMemHostRegister_v2_params *registered = call->parameters;
-    uint64_t to = parameter_at(call, effect->to);
+    uint64_t to = call_argument(call, function->address);
     Block block = {
-        .address = effect->kind == BLOCK_REGISTERED || effect->kind == BLOCK_MAPPED ? to : *(const uint64_t *)to,
-        .bytes = effect->deed == DOES_ALLOC_PITCH ? *pitched->pPitch * pitched->Height : asked_bytes,
-        .room = parameter_at(call, effect->size),
-        .id = ++last_id, .context = call->context, .stream = call->record.stream, .kind = effect->kind,
-        .read_only = effect->kind == BLOCK_REGISTERED && registered->Flags & CU_MEMHOSTREGISTER_READ_ONLY,
+        .address = function->block == BLOCK_REGISTERED || function->block == BLOCK_MAPPED ? to : *(const uint64_t *)to,
+        .bytes = function->role == ROLE_ALLOC_PITCH ? *pitched->pPitch * pitched->Height : asked_bytes,
+        .room = call_argument(call, function->size),
+        .id = ++last_id,
+        .context = call->context,
+        .stream = call->record.stream,
+        .kind = function->block,
+        .read_only = function->block == BLOCK_REGISTERED && registered->Flags & CU_MEMHOSTREGISTER_READ_ONLY,
     };
     if (!block.bytes) return;
-    block.watchable = effect->kind == BLOCK_PINNED && uses_can_watch(block.address);
+    block.watchable = function->block == BLOCK_PINNED && host_uses_can_watch(block.address);
     pthread_mutex_lock(&lock);
     add(&driver_blocks, &block, within(call), call->record.stack);
     pthread_mutex_unlock(&lock);
@@ -99,8 +104,9 @@ void blocks_after_alloc(const Call *call) {
 
 /* On entry, because another thread can be given the address before this call returns. */
 void blocks_before_free(const Call *call) {
-    const Effect *effect = call->function->effect;
-    uint64_t address = parameter_at(call, effect->from), bytes = effect->size ? parameter_at(call, effect->size) : 1;
+    const Function *function = call->function;
+    uint64_t address = call_argument(call, function->address),
+             bytes = function->size ? call_argument(call, function->size) : 1;
     Block block, *longer;
     pthread_mutex_lock(&lock);
     while (bytes && (longer = realloc(being_freed.blocks, (being_freed.count + 1) * sizeof block))) {
@@ -110,7 +116,8 @@ void blocks_before_free(const Call *call) {
     }
     pthread_mutex_unlock(&lock);
     for (size_t i = 0; i < being_freed.count; i++)
-        if (is_on_host(&being_freed.blocks[i])) cover_range(being_freed.blocks[i].address, being_freed.blocks[i].room);
+        if (is_on_host(&being_freed.blocks[i]))
+            pending_range_done(being_freed.blocks[i].address, being_freed.blocks[i].room);
 }
 
 void blocks_after_free(const Call *call) {
@@ -150,12 +157,19 @@ void blocks_forget_context(CUcontext context) {
 }
 
 void blocks_hand_out(BlockPool pool, uint64_t address, uint64_t bytes, uint32_t stream, bool in_trace) {
-    uint64_t stack = in_trace ? calls_read_stack() : 0;
+    uint64_t stack = in_trace ? stacks_read() : 0;
     pthread_mutex_lock(&lock);
     Block *outer = find(&driver_blocks, address, 1);
     if (outer && bytes) {
         outer->holds_pool = true;
-        Block block = {address, bytes, bytes, in_trace ? ++last_id : 0, outer->context, stream, outer->kind, pool};
+        Block block = {.address = address,
+                       .bytes = bytes,
+                       .room = bytes,
+                       .id = in_trace ? ++last_id : 0,
+                       .context = outer->context,
+                       .stream = stream,
+                       .kind = outer->kind,
+                       .pool = pool};
         add(&pool_blocks, &block, now_ns(), stack);
     }
     pthread_mutex_unlock(&lock);

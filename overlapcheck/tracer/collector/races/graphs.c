@@ -3,10 +3,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "races/copies.h"
-#include "races/cover.h"
-#include "races/functions.h"
 #include "base/spool.h"
+#include "races/copies.h"
+#include "races/pending.h"
 
 typedef struct Graph {
     CUgraphExec executable;
@@ -49,21 +48,21 @@ static bool read_node(CUgraphNode node, Graph *graph) {
     CUDA_MEMSET_NODE_PARAMS fill = {0};
     CUgraph child;
     Span sides[2];
-    if (race_driver.cuGraphNodeGetType(node, &type)) return false;
+    if (driver.cuGraphNodeGetType(node, &type)) return false;
     switch (type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
-        return !race_driver.cuGraphKernelNodeGetParams_v2(node, &kernel) &&
+        return !driver.cuGraphKernelNodeGetParams_v2(node, &kernel) &&
                arguments_scan(kernel.func ? (void *)kernel.func : kernel.kern, kernel.kernelParams, kernel.extra,
                               &graph->pointers);
     case CU_GRAPH_NODE_TYPE_MEMCPY:
-        if (race_driver.cuGraphMemcpyNodeGetParams(node, &copy)) return false;
+        if (driver.cuGraphMemcpyNodeGetParams(node, &copy)) return false;
         copies_read_3d(&copy, sides);
         return add_span(graph, sides[0]) && add_span(graph, sides[1]);
     case CU_GRAPH_NODE_TYPE_MEMSET:
-        return !race_driver.cuGraphMemsetNodeGetParams(node, &fill) &&
+        return !driver.cuGraphMemsetNodeGetParams(node, &fill) &&
                add_span(graph, (Span){fill.dst, fill.width * fill.elementSize, fill.height, fill.pitch, 1, 0, true});
     case CU_GRAPH_NODE_TYPE_GRAPH:
-        if (race_driver.cuGraphChildGraphNodeGetGraph(node, &child)) return false;
+        if (driver.cuGraphChildGraphNodeGetGraph(node, &child)) return false;
         return read_nodes(child, graph), true;
     case CU_GRAPH_NODE_TYPE_EMPTY:
     case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
@@ -74,8 +73,8 @@ static bool read_node(CUgraphNode node, Graph *graph) {
 
 static void read_nodes(CUgraph source, Graph *graph) {
     size_t count = 0;
-    CUgraphNode *nodes = race_driver.cuGraphGetNodes(source, NULL, &count) ? NULL : calloc(count + 1, sizeof *nodes);
-    if (!nodes || (count && race_driver.cuGraphGetNodes(source, nodes, &count))) count = 0, graph->partial = true;
+    CUgraphNode *nodes = driver.cuGraphGetNodes(source, NULL, &count) ? NULL : calloc(count + 1, sizeof *nodes);
+    if (!nodes || (count && driver.cuGraphGetNodes(source, nodes, &count))) count = 0, graph->partial = true;
     for (size_t i = 0; i < count; i++) graph->partial |= !read_node(nodes[i], graph);
     free(nodes);
 }
@@ -97,7 +96,7 @@ static void drop_repeats(Pointers *pointers) {
 
 void graphs_read(CUgraphExec executable, CUgraph source) {
     graphs_forget(executable);
-    Graph *graph = race_driver.cuGraphKernelNodeGetParams_v2 ? calloc(1, sizeof *graph) : NULL;
+    Graph *graph = driver.cuGraphKernelNodeGetParams_v2 ? calloc(1, sizeof *graph) : NULL;
     if (!graph) return;
     read_nodes(source, graph);
     drop_repeats(&graph->pointers);
@@ -120,7 +119,7 @@ bool graphs_pointers(CUgraphExec executable, Pointers *found) {
 void graphs_write_copies(const Call *call, CUgraphExec executable) {
     pthread_mutex_lock(&lock);
     const Graph *graph = *find(executable);
-    if (!graph || graph->signals) cover_stream(call);
+    if (!graph || graph->signals) pending_stream_done(call);
     for (size_t i = 0; graph && i < graph->span_count; i++) copies_write(call, graph->spans[i], !graph->signals);
     pthread_mutex_unlock(&lock);
 }

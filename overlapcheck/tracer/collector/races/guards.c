@@ -1,4 +1,4 @@
-/* The handler is installed only while a guard stands, and a fault that is not ours gives it up at once. So the
+/* The handler is installed only while a guard is active, and a fault that is not ours gives it up at once. So the
  * program's own handler always runs as the kernel would have run it, with its own mask, stack and flags.
  */
 #include "races/guards.h"
@@ -10,16 +10,20 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
-#include "record/calls.h"
-#include "races/uses.h"
 #include "base/spool.h"
+#include "races/host_uses.h"
+#include "record/calls.h"
+#include "stacks/stacks.h"
 
 #define HELPER_PATIENCE_NS UINT64_C(50000000)
 
-typedef enum { UNUSED, STANDING, LIFTED } State;
+typedef enum { UNUSED, ACTIVE, LIFTED } State;
 
-static struct { Guard guard; State state; } slots[MOST_GUARDS];
-static int slots_used, standing;
+static struct {
+    Guard guard;
+    State state;
+} slots[MOST_GUARDS];
+static int slots_used, active;
 static _Atomic uint64_t lifts;
 static atomic_flag lock = ATOMIC_FLAG_INIT;
 static struct sigaction replaced, first_replaced;
@@ -37,12 +41,12 @@ static bool protect(uint64_t first_page, uint64_t end_page, int protection) {
     return first_page >= end_page || mprotect((void *)first_page, end_page - first_page, protection) == 0;
 }
 
-/* Gives the pages the strictest protection that any standing guard asks for. */
+/* Gives the pages the strictest protection that any active guard asks for. */
 static void reapply(const Guard *range, bool downloads_only) {
     for (int download = downloads_only; download < 2; download++) {
         for (int i = 0; i < slots_used; i++) {
             const Guard *other = &slots[i].guard;
-            if (slots[i].state != STANDING || other->download != download) continue;
+            if (slots[i].state != ACTIVE || other->download != download) continue;
             protect(other->first_page > range->first_page ? other->first_page : range->first_page,
                     other->end_page < range->end_page ? other->end_page : range->end_page,
                     download ? PROT_NONE : PROT_READ);
@@ -55,12 +59,12 @@ typedef bool Chooser(int number, const void *how);
 static void lift(Chooser *chosen, const void *how) {
     GuardSet lifted = {{0}};
     for (int i = 0; i < slots_used; i++) {
-        if (slots[i].state != STANDING || !chosen(i, how)) continue;
-        slots[i].state = LIFTED, standing--, lifts++;
+        if (slots[i].state != ACTIVE || !chosen(i, how)) continue;
+        slots[i].state = LIFTED, active--, lifts++;
         lifted.words[i / 64] |= UINT64_C(1) << i % 64;
         protect(slots[i].guard.first_page, slots[i].guard.end_page, PROT_READ | PROT_WRITE);
     }
-    for (int i = 0; i < slots_used && standing; i++)
+    for (int i = 0; i < slots_used && active; i++)
         if (lifted.words[i / 64] >> i % 64 & 1) reapply(&slots[i].guard, false);
 }
 
@@ -110,13 +114,13 @@ static bool is_write(uint64_t address, const ucontext_t *context) {
 #endif
     (void)context;
     for (int i = 0; i < slots_used; i++)
-        if (slots[i].state == STANDING && forbids(i, &(Touch){address, false})) return false;
+        if (slots[i].state == ACTIVE && forbids(i, &(Touch){address, false})) return false;
     return true;
 }
 
 static const Guard *broken_by(const Touch *touch) {
     for (int i = 0; i < slots_used; i++)
-        if (slots[i].state == STANDING && forbids(i, touch)) return &slots[i].guard;
+        if (slots[i].state == ACTIVE && forbids(i, touch)) return &slots[i].guard;
     return NULL;
 }
 
@@ -134,14 +138,19 @@ static bool record_touch(uint64_t address, const ucontext_t *context) {
     if (!broken_by(&touch)) return false;
     bool by_driver = calls_in_progress();
     release();
-    uint64_t stack = by_driver ? 0 : calls_read_stack();
+    uint64_t stack = by_driver ? 0 : stacks_read();
     acquire();
     if (!stack && !by_driver) let_others_go_first(&touch);
     const Guard *guard = broken_by(&touch);
     if (guard && !by_driver && address < guard->end) {
-        AccessRecord record = {.time_ns = now_ns(), .address = address, .bytes = 1, .rows = 1, .stack = stack,
-                               .tid = spool_thread(), .written = touch.written};
-        SPOOL(RECORD_ACCESS, record);
+        AccessRecord record = {.time_ns = now_ns(),
+                               .address = address,
+                               .bytes = 1,
+                               .rows = 1,
+                               .stack = stack,
+                               .tid = spool_thread(),
+                               .written = touch.written};
+        SPOOL(record);
     }
     lift(forbids, &touch);
     return true;
@@ -173,7 +182,7 @@ int guards_add(Guard guard) {
     if (number < MOST_GUARDS) install();
     if (number < MOST_GUARDS && protect(guard.first_page, guard.end_page, guard.download ? PROT_NONE : PROT_READ)) {
         if (!guard.download) reapply(&guard, true);
-        slots[number].guard = guard, slots[number].state = STANDING, standing++;
+        slots[number].guard = guard, slots[number].state = ACTIVE, active++;
         if (number == slots_used) slots_used++;
     } else {
         number = -1;
@@ -189,9 +198,9 @@ static void watch_if_last(int number) {
         const Guard *other = &slots[i].guard;
         bool overlaps = i != number && other->end > guard->start && other->start < guard->end;
         bool later = slots[i].state == LIFTED && other->correlation > guard->correlation;
-        if (overlaps && (slots[i].state == STANDING || later)) return;
+        if (overlaps && (slots[i].state == ACTIVE || later)) return;
     }
-    uses_watch(guard);
+    host_uses_watch(guard);
 }
 
 void guards_release(const GuardSet *released, bool awaited) {
@@ -202,7 +211,7 @@ void guards_release(const GuardSet *released, bool awaited) {
     for (int i = 0; i < slots_used; i++)
         if (in_set(i, released)) slots[i].state = UNUSED;
     while (slots_used && slots[slots_used - 1].state == UNUSED) slots_used--;
-    if (!standing) uninstall();
+    if (!active) uninstall();
     release();
 }
 

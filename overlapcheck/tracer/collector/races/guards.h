@@ -1,17 +1,8 @@
 /* Protects the pages of pinned memory that a copy still uses, and records the host's first touch of them. */
 #pragma once
-#include <stdbool.h>
-#include <stdint.h>
+#include "races/guard.h"
 
 enum { MOST_GUARDS = 1024, GUARD_WORDS = MOST_GUARDS / 64 };
-
-typedef struct {
-    uint64_t first_page, end_page;
-    uint64_t start, end; /* the copy's own bytes */
-    bool download;       /* reads are trapped as well as writes */
-    bool watchable;
-    uint32_t correlation;
-} Guard;
 
 typedef struct {
     uint64_t words[GUARD_WORDS];

@@ -1,6 +1,6 @@
-/* Comparing memory stops the GPU, so the answer is kept for launches of the same shape: the same kernel, grid, and
- * pointers with the same room behind them. It is trusted for the same scalar arguments after two comparisons, and for
- * any scalars once those have made no difference.
+/* Comparing memory stops the GPU, so what it shows is kept, as a lesson, for launches of the same shape: the same
+ * kernel, grid, and pointers with the same room behind them. It is trusted for the same scalar arguments after two
+ * comparisons, and for any scalars once those have made no difference.
  */
 #include "races/launches.h"
 
@@ -8,14 +8,13 @@
 #include <search.h>
 #include <stdlib.h>
 
-#include "record/calls.h"
-#include "races/blocks.h"
-#include "races/cover.h"
-#include "races/functions.h"
-#include "races/graphs.h"
-#include "races/probe.h"
-#include "record/resources.h"
 #include "base/spool.h"
+#include "races/blocks.h"
+#include "races/graphs.h"
+#include "races/pending.h"
+#include "races/probe.h"
+#include "record/calls.h"
+#include "record/resources.h"
 
 enum { SAME_SCALARS_TRIALS = 2, WHOLE_BLOCK_TRIALS = 4, ANY_TRIALS = 64 };
 enum { SMALLEST_POOL_BLOCK = 512, MOST_KEPT = 4 << 20 };
@@ -25,8 +24,11 @@ typedef struct {
     uint32_t trials;
     bool moves;   /* a write lay far from its pointer, so a scalar may be an offset */
     bool in_part; /* a write left most of its block alone */
-    struct { Change change; bool compared; } pointers[];
-} Answer;
+    struct {
+        Change change;
+        bool compared;
+    } pointers[];
+} Lesson;
 
 typedef struct {
     Pointers pointers;
@@ -38,7 +40,7 @@ typedef struct {
 } Launch;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *answers;
+static void *lessons;
 static size_t kept_pointers;
 static __thread Launch launch;
 
@@ -47,12 +49,12 @@ static int by_key(const void *left, const void *right) {
     return a < b ? -1 : a > b;
 }
 
-static Answer *answer_for(uint64_t key, bool create) {
-    Answer **node = tfind(&key, &answers, by_key), *answer;
+static Lesson *lesson_for(uint64_t key, bool create) {
+    Lesson **node = tfind(&key, &lessons, by_key), *lesson;
     if (node || !create) return node ? *node : NULL;
-    if (!(answer = calloc(1, sizeof *answer + launch.pointers.count * sizeof *answer->pointers))) return NULL;
-    answer->key = key, kept_pointers += launch.pointers.count;
-    return tsearch(answer, &answers, by_key) ? answer : (free(answer), NULL);
+    if (!(lesson = calloc(1, sizeof *lesson + launch.pointers.count * sizeof *lesson->pointers))) return NULL;
+    lesson->key = key, kept_pointers += launch.pointers.count;
+    return tsearch(lesson, &lessons, by_key) ? lesson : (free(lesson), NULL);
 }
 
 static uint64_t exact_key(void) { return hash_step(launch.shape, launch.pointers.scalars + 1); }
@@ -60,8 +62,8 @@ static uint64_t exact_key(void) { return hash_step(launch.shape, launch.pointers
 static bool read_arguments(const Call *call) {
     const cuLaunchKernel_params *plain = call->parameters; /* a cooperative launch has the same fields, less `extra` */
     const cuLaunchKernelEx_params *extended = call->parameters;
-    if (call->function->effect->deed == DOES_LAUNCH_GRAPH)
-        return graphs_pointers((CUgraphExec)parameter_at(call, 1), &launch.pointers);
+    if (call->function->role == ROLE_LAUNCH_GRAPH)
+        return graphs_pointers((CUgraphExec)call_argument(call, FIRST_ARGUMENT), &launch.pointers);
     if (call->function->role == ROLE_LAUNCH_EX) {
         if (!extended->config) return false;
         launch.shape = hash_bytes(&extended->config->gridDimX, 6 * sizeof(unsigned));
@@ -117,17 +119,17 @@ static bool make_regions(bool in_graph) {
     return true;
 }
 
-static void recall(const Answer *answer) {
-    for (size_t i = 0; answer && i < launch.pointers.count; i++) {
+static void recall(const Lesson *lesson) {
+    for (size_t i = 0; lesson && i < launch.pointers.count; i++) {
         ArgumentRecord *pointer = &launch.pointers.items[i];
-        if (pointer->change.hull_to || !answer->pointers[i].compared) continue;
-        pointer->change = answer->pointers[i].change, pointer->compared = true;
+        if (pointer->change.hull_to || !lesson->pointers[i].compared) continue;
+        pointer->change = lesson->pointers[i].change, pointer->compared = true;
     }
 }
 
-/* A kernel can begin to write later, so the 16th, 256th, 4096th... use of an answer is checked again. */
+/* A kernel can begin to write later, so the 16th, 256th, 4096th... use of a lesson is checked again. */
 static bool recall_trusted(void) {
-    Answer *same = answer_for(exact_key(), false), *similar = answer_for(launch.shape, false), *trusted = NULL;
+    Lesson *same = lesson_for(exact_key(), false), *similar = lesson_for(launch.shape, false), *trusted = NULL;
     if (same && same->trials >= SAME_SCALARS_TRIALS) trusted = same;
     else if (similar && !similar->moves && similar->trials >= (similar->in_part ? ANY_TRIALS : WHOLE_BLOCK_TRIALS))
         trusted = similar;
@@ -142,7 +144,7 @@ void launches_on_enter(const Call *call) {
     launch = (Launch){0};
     if (calls_any_capturing() && resources_is_capturing(call->stream)) return;
     launch.seen = read_arguments(call);
-    if (launch.pointers.count && !make_regions(call->function->effect->deed == DOES_LAUNCH_GRAPH))
+    if (launch.pointers.count && !make_regions(call->function->role == ROLE_LAUNCH_GRAPH))
         launch.pointers.count = 0, launch.seen = false;
     pthread_mutex_lock(&lock);
     bool known = !launch.pointers.count || recall_trusted();
@@ -162,17 +164,17 @@ static void merge(Change *into, const Change *seen) {
     if (seen->hull_to > into->hull_to) into->hull_to = seen->hull_to;
 }
 
-static void learn(Answer *answer) {
-    if (!answer) return;
-    answer->trials++;
+static void learn(Lesson *lesson) {
+    if (!lesson) return;
+    lesson->trials++;
     for (size_t i = 0; i < launch.pointers.count; i++) {
         const Region *region = &launch.regions[launch.region_of[i]];
         const Change *seen = &region->change;
         if (!region->compared) continue;
-        merge(&answer->pointers[i].change, seen), answer->pointers[i].compared = true;
+        merge(&lesson->pointers[i].change, seen), lesson->pointers[i].compared = true;
         if (!seen->hull_to) continue;
-        answer->moves |= 2 * (uint64_t)seen->hull_from >= seen->hull_to - seen->hull_from;
-        answer->in_part |= region->bytes > SMALLEST_POOL_BLOCK && 2 * (uint64_t)seen->hull_to <= region->bytes;
+        lesson->moves |= 2 * (uint64_t)seen->hull_from >= seen->hull_to - seen->hull_from;
+        lesson->in_part |= region->bytes > SMALLEST_POOL_BLOCK && 2 * (uint64_t)seen->hull_to <= region->bytes;
     }
 }
 
@@ -184,8 +186,8 @@ static void settle(const Call *call) {
         launch.pointers.items[i].fresh = region->compared;
     }
     pthread_mutex_lock(&lock);
-    if (kept_pointers > MOST_KEPT) tdestroy(answers, free), answers = NULL, kept_pointers = 0;
-    Answer *same = answer_for(exact_key(), compared), *similar = answer_for(launch.shape, compared);
+    if (kept_pointers > MOST_KEPT) tdestroy(lessons, free), lessons = NULL, kept_pointers = 0;
+    Lesson *same = lesson_for(exact_key(), compared), *similar = lesson_for(launch.shape, compared);
     if (compared) learn(same), learn(similar);
     /* Memory that was given the values it already had looks unchanged. */
     recall(same);
@@ -198,12 +200,12 @@ void launches_on_exit(const Call *call, bool executed) {
         if (launch.pointers.count) settle(call);
         for (size_t i = 0; i < launch.pointers.count; i++)
             launch.pointers.items[i].correlation = call->record.correlation;
-        spool_add(RECORD_ARGUMENT, launch.pointers.items, sizeof *launch.pointers.items, launch.pointers.count);
+        SPOOL_ALL(launch.pointers.items, launch.pointers.count);
         if (!launch.seen) spool_note("unseen_work", NULL, 1);
         /* Through pinned memory a kernel can tell the host that it has begun. */
-        if (launch.reaches_host) cover_stream(call);
-        if (call->function->effect->deed == DOES_LAUNCH_GRAPH)
-            graphs_write_copies(call, (CUgraphExec)parameter_at(call, 1));
+        if (launch.reaches_host) pending_stream_done(call);
+        if (call->function->role == ROLE_LAUNCH_GRAPH)
+            graphs_write_copies(call, (CUgraphExec)call_argument(call, FIRST_ARGUMENT));
     }
     free(launch.pointers.items), free(launch.regions), free(launch.region_of);
     launch = (Launch){0};

@@ -10,22 +10,30 @@
 #include <stdlib.h>
 #include <unwind.h>
 
-#include "record/calls.h"
 #include "base/imports.h"
-#include "races/blocks.h"
-#include "races/functions.h"
-#include "races/races.h"
-#include "record/resources.h"
 #include "base/spool.h"
+#include "races/blocks.h"
+#include "races/pass.h"
+#include "record/calls.h"
+#include "record/resources.h"
+#include "record/source.h"
+#include "stacks/stacks.h"
 
 enum { MOST_EVENTS = 32, CALLERS = 4, CUDA_DEVICE_TYPE = 1, ALLOCATE_SLOT = 2 };
 
 #define DEVICE_LIBRARY "libc10_cuda.so"
 #define REPORT "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 
-typedef struct { int8_t type, index; } TorchDevice;
-typedef struct { TorchDevice device; int64_t id; } TorchStream;
-typedef struct { void *data, *rest[3]; } TorchDataPtr;
+typedef struct {
+    int8_t type, index;
+} TorchDevice;
+typedef struct {
+    TorchDevice device;
+    int64_t id;
+} TorchStream;
+typedef struct {
+    void *data, *rest[3];
+} TorchDataPtr;
 
 static void (*torch_report)(void *, int64_t, size_t, size_t, TorchDevice);
 static TorchStream (*torch_current_stream)(int8_t device);
@@ -46,7 +54,10 @@ typedef struct Dropped {
     struct Dropped *next;
 } Dropped;
 
-static __thread struct { Recorded items[MOST_EVENTS]; size_t count; } recorded;
+static __thread struct {
+    Recorded items[MOST_EVENTS];
+    size_t count;
+} recorded;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Dropped *_Atomic dropped;
 
@@ -56,8 +67,8 @@ static void hand_out(BlockPool pool, uint64_t address, uint64_t bytes, CUstream 
     Call call = {.function = &NO_FUNCTION, .stream = stream ? stream : CU_STREAM_LEGACY, .record.stream = NO_STREAM};
     calls_ignore(true);
     bool captured = calls_any_capturing() && resources_is_capturing(call.stream);
-    if (!captured && !race_driver.cuCtxGetCurrent(&call.context) && call.context &&
-        !cupti.cuptiGetContextId(call.context, &call.record.context))
+    if (!captured && !driver.cuCtxGetCurrent(&call.context) && call.context &&
+        call_source->context_id(call.context, &call.record.context))
         resources_identify_stream(&call);
     calls_ignore(false);
     blocks_hand_out(pool, address, bytes, call.record.stream, !captured);
@@ -66,7 +77,7 @@ static void hand_out(BlockPool pool, uint64_t address, uint64_t bytes, CUstream 
 static void take_back(uint64_t address, uintptr_t freeing_function) {
     Dropped block = {.count = 0}, *kept;
     if (!blocks_take_back(address, &block.block)) return;
-    block.stack = calls_read_stack();
+    block.stack = stacks_read();
     for (size_t i = 0; freeing_function && i < recorded.count && i < MOST_EVENTS; i++) {
         bool by_this_free = false;
         for (int depth = 0; depth < recorded.items[i].depth; depth++)

@@ -5,21 +5,20 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "record/calls.h"
-#include "races/blocks.h"
-#include "races/functions.h"
-#include "races/races.h"
 #include "base/spool.h"
+#include "races/blocks.h"
+#include "races/pass.h"
+#include "record/calls.h"
 
-enum { SLOTS = 8 << 20, BLOCK_THREADS = 256, MOST_BLOCKS = 2048, MOST_PROBES = 64, GATE_PATIENCE_S = 10 };
+enum { SLOTS = 8 << 20, BLOCK_THREADS = 256, MOST_BLOCKS = 2048, MOST_PROBES = 64, LOCK_PATIENCE_S = 10 };
 typedef enum { REMEMBER, COMPARE, SEARCH, REPORT } Phase;
 
 #define LONGEST_REGION (UINT64_C(2) << 30)
 #define LONGEST_HOST_REGION (UINT64_C(64) << 20)
 #define LEAST_PATIENCE_NS UINT64_C(20000000)
-#define GATE_POLL_NS UINT64_C(20000000)
+#define LOCK_POLL_NS UINT64_C(20000000)
 
-/* race_probe.ptx reads this from pinned memory. A unit is the `unit_words` 4-byte words that share one hash. */
+/* probe.ptx reads this from pinned memory. A unit is the `unit_words` 4-byte words that share one hash. */
 typedef struct {
     uint64_t address;
     uint32_t words, unit_words, units, first_slot;
@@ -36,8 +35,9 @@ typedef struct {
 
 static const char *kernel_path;
 static Probe probes[MOST_PROBES], *current;
-static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
-static __thread bool in_gate;
+/* Shared by the calls that submit work, and exclusive for a launch that is being compared. */
+static pthread_rwlock_t launch_lock = PTHREAD_RWLOCK_INITIALIZER;
+static __thread bool holds_lock;
 /* A kernel may be waiting for the host to go on, so no wait is endless, and each one given up shortens the next. */
 static _Atomic uint64_t patience_ns = UINT64_C(4000000000);
 
@@ -48,23 +48,23 @@ void probe_forget_context(CUcontext context) {
         if (probes[i].context == context) probes[i].context = NULL;
 }
 
-/* When the pass ends in the middle of another thread's launch, that thread never leaves the gate. */
-static bool enter_gate(int (*lock)(pthread_rwlock_t *, const struct timespec *), uint64_t longest_ns) {
-    for (uint64_t until_ns = now_ns() + longest_ns; !in_gate && races_are_on() && now_ns() < until_ns;) {
-        struct timespec until = after_ns(GATE_POLL_NS);
-        in_gate = lock(&gate, &until) == 0;
+/* When the pass ends in the middle of another thread's launch, that thread never unlocks. */
+static bool lock_launches(int (*lock)(pthread_rwlock_t *, const struct timespec *), uint64_t longest_ns) {
+    for (uint64_t until_ns = now_ns() + longest_ns; !holds_lock && races_are_on() && now_ns() < until_ns;) {
+        struct timespec until = after_ns(LOCK_POLL_NS);
+        holds_lock = lock(&launch_lock, &until) == 0;
     }
-    return in_gate;
+    return holds_lock;
 }
 
 void probe_hold_off(void) {
-    if (in_gate || (in_gate = pthread_rwlock_tryrdlock(&gate) == 0)) return;
-    enter_gate(pthread_rwlock_timedrdlock, GATE_PATIENCE_S * UINT64_C(1000000000));
+    if (holds_lock || (holds_lock = pthread_rwlock_tryrdlock(&launch_lock) == 0)) return;
+    lock_launches(pthread_rwlock_timedrdlock, LOCK_PATIENCE_S * UINT64_C(1000000000));
 }
 
 void probe_leave(void) {
-    if (in_gate) pthread_rwlock_unlock(&gate);
-    in_gate = false;
+    if (holds_lock) pthread_rwlock_unlock(&launch_lock);
+    holds_lock = false;
 }
 
 static bool give_up(void) {
@@ -74,7 +74,7 @@ static bool give_up(void) {
 
 static bool await(CUevent event) {
     CUresult result;
-    for (uint64_t start_ns = now_ns(); (result = race_driver.cuEventQuery(event)) == CUDA_ERROR_NOT_READY;) {
+    for (uint64_t start_ns = now_ns(); (result = driver.cuEventQuery(event)) == CUDA_ERROR_NOT_READY;) {
         uint64_t waited_ns = now_ns() - start_ns;
         if (waited_ns > patience_ns) return give_up();
         if (waited_ns > 2000000) nanosleep(&(struct timespec){0, 100000}, NULL);
@@ -83,7 +83,7 @@ static bool await(CUevent event) {
 }
 
 static bool drain(const Probe *probe) {
-    if (race_driver.cuCtxRecordEvent && race_driver.cuCtxRecordEvent(probe->context, probe->done) == CUDA_SUCCESS)
+    if (driver.cuCtxRecordEvent && driver.cuCtxRecordEvent(probe->context, probe->done) == CUDA_SUCCESS)
         return await(probe->done);
     return driver.cuCtxSynchronize() == CUDA_SUCCESS;
 }
@@ -96,17 +96,17 @@ static Probe *probe_of(CUcontext context) {
     }
     if (!unused) return NULL;
     *unused = (Probe){.context = context};
-    return race_driver.cuEventCreate(&unused->done, CU_EVENT_DISABLE_TIMING) ? NULL : unused;
+    return driver.cuEventCreate(&unused->done, CU_EVENT_DISABLE_TIMING) ? NULL : unused;
 }
 
 static bool load(Probe *probe) {
     static bool failed;
     CUmodule module;
     if (probe->kernel || failed) return probe->kernel;
-    CUresult result = race_driver.cuMemAlloc_v2(&probe->scratch, 16 * MOST_REGIONS + 4 * SLOTS);
-    if (!result) result = race_driver.cuMemHostAlloc((void **)&probe->rows, MOST_REGIONS * sizeof(Row), 0);
-    if (!result) result = race_driver.cuModuleLoad(&module, kernel_path);
-    if (!result) result = race_driver.cuModuleGetFunction(&probe->kernel, module, "overlapcheck_probe");
+    CUresult result = driver.cuMemAlloc_v2(&probe->scratch, 16 * MOST_REGIONS + 4 * SLOTS);
+    if (!result) result = driver.cuMemHostAlloc((void **)&probe->rows, MOST_REGIONS * sizeof(Row), 0);
+    if (!result) result = driver.cuModuleLoad(&module, kernel_path);
+    if (!result) result = driver.cuModuleGetFunction(&probe->kernel, module, "overlapcheck_probe");
     if (result) failed = true, probe->kernel = NULL, spool_note("no_probe", NULL, result);
     return !result;
 }
@@ -116,7 +116,7 @@ static bool is_mapped_here(uint64_t address) {
     unsigned long long access = 0;
     driver.cuCtxGetDevice(&device);
     CUmemLocation here = {CU_MEM_LOCATION_TYPE_DEVICE, device};
-    return race_driver.cuMemGetAccess && !race_driver.cuMemGetAccess(&access, &here, address) && access;
+    return driver.cuMemGetAccess && !driver.cuMemGetAccess(&access, &here, address) && access;
 }
 
 /* How much of the region a kernel of this context can read. A fault there would end the program. */
@@ -130,7 +130,7 @@ static uint64_t readable_bytes(const Region *region, CUcontext context) {
         } else {
             bool private = block->kind == BLOCK_DEVICE || block->kind == BLOCK_STREAM_ORDERED;
             if ((private && block->context != context) || (is_on_host(block) && wanted > LONGEST_HOST_REGION)) break;
-            if (race_driver.cuPointerGetAttribute(&on_device, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, end)) break;
+            if (driver.cuPointerGetAttribute(&on_device, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, end)) break;
             if (on_device != end) break;
         }
         end = block->address + block->bytes;
@@ -158,13 +158,13 @@ static bool run(const Call *call, Phase phase, size_t count) {
         if (current->rows[i].units > most_units) most_units = current->rows[i].units;
     unsigned blocks = (most_units + BLOCK_THREADS - 1) / BLOCK_THREADS, limit = MOST_BLOCKS / (unsigned)count + 8;
     void *arguments[] = {&current->rows, &current->scratch, &number};
-    return !race_driver.cuLaunchKernel(current->kernel, blocks < limit ? blocks : limit, (unsigned)count, 1,
-                                       BLOCK_THREADS, 1, 1, 0, call->stream, arguments, NULL);
+    return !driver.cuLaunchKernel(current->kernel, blocks < limit ? blocks : limit, (unsigned)count, 1, BLOCK_THREADS,
+                                  1, 1, 0, call->stream, arguments, NULL);
 }
 
 bool probe_before(const Call *call, Region *regions, size_t count) {
     if (!call->context) return false;
-    if (!enter_gate(pthread_rwlock_timedwrlock, patience_ns)) return give_up();
+    if (!lock_launches(pthread_rwlock_timedwrlock, patience_ns)) return give_up();
     /* Waiting for a context would invalidate a capture on any of its streams. */
     if (calls_any_capturing() || !(current = probe_of(call->context))) return false;
     if (!drain(current) || !load(current)) return false;
@@ -195,7 +195,7 @@ static void read_change(const Row *row, Region *region) {
 
 bool probe_after(const Call *call, Region *regions, size_t count) {
     if (!run(call, COMPARE, count) || !run(call, SEARCH, count) || !run(call, REPORT, count)) return false;
-    if (race_driver.cuEventRecord(current->done, call->stream) || !await(current->done)) return false;
+    if (driver.cuEventRecord(current->done, call->stream) || !await(current->done)) return false;
     for (size_t i = 0; i < count; i++) read_change(&current->rows[i], &regions[i]);
     return true;
 }

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/libraries.h"
 #include "base/spool.h"
+#include "record/functions.h"
 
 /* CUPTI holds a buffer back while any of its work is unfinished, so a killed program loses less with small ones. */
 enum { BUFFER_BYTES = 512 << 10, SPARE_BUFFERS = 8, BATCH = 128 };
@@ -17,16 +17,16 @@ static bool enabled, migrations_expected, migrations_enabled;
 
 /* CONCURRENT_KERNEL, because the KERNEL kind would run the program's kernels one at a time. */
 static const CUpti_ActivityKind KINDS[] = {
-    CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,   CUPTI_ACTIVITY_KIND_MEMCPY2,
-    CUPTI_ACTIVITY_KIND_MEMSET,            CUPTI_ACTIVITY_KIND_OVERHEAD,
+    CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
+    CUPTI_ACTIVITY_KIND_MEMCPY2,           CUPTI_ACTIVITY_KIND_MEMSET,
+    CUPTI_ACTIVITY_KIND_OVERHEAD,
 };
 
 /* Later versions of a record only add fields at the end, so CUDA 12's layouts read CUDA 13's records too. */
-#define PLACED(activity)                                                                            \
-    .start_ns = (activity)->start, .end_ns = (activity)->end, .device = (activity)->deviceId,       \
-    .context = (activity)->contextId, .stream = (activity)->streamId,                               \
-    .correlation = (activity)->correlationId, .channel = (activity)->channelID,                     \
-    .channel_type = (uint8_t)(activity)->channelType
+#define PLACED(activity)                                                                                               \
+    .start_ns = (activity)->start, .end_ns = (activity)->end, .ordinal = (activity)->deviceId,                         \
+    .context = (activity)->contextId, .stream = (activity)->streamId, .correlation = (activity)->correlationId,        \
+    .channel = (activity)->channelID, .channel_type = (uint8_t)(activity)->channelType
 
 static OpRecord from_kernel(const CUpti_ActivityKernel9 *kernel) {
     return (OpRecord){
@@ -68,9 +68,14 @@ static OpRecord from_migration(const CUpti_ActivityUnifiedMemoryCounter2 *moved)
     bool asked = moved->flags == CUPTI_ACTIVITY_UNIFIED_MEMORY_MIGRATION_CAUSE_USER;
     const char *name = asked ? "Managed memory prefetch" : "Managed memory migration";
     return (OpRecord){
-        .start_ns = moved->start, .end_ns = moved->end, .name = spool_text(name), .size = moved->value,
-        .device = upload ? moved->dstId : moved->srcId, .stream = NO_STREAM,
-        .kind = OP_MIGRATION, .host_memory = MEMORY_MANAGED,
+        .start_ns = moved->start,
+        .end_ns = moved->end,
+        .name = spool_text(name),
+        .size = moved->value,
+        .ordinal = upload ? moved->dstId : moved->srcId,
+        .stream = NO_STREAM,
+        .kind = OP_MIGRATION,
+        .host_memory = MEMORY_MANAGED,
     };
 }
 
@@ -86,7 +91,7 @@ static void write_overhead(const CUpti_ActivityOverhead3 *overhead) {
     }
     if (overhead->objectKind != CUPTI_ACTIVITY_OBJECT_THREAD) return;
     OverheadRecord record = {overhead->start, overhead->end, spool_text(name), overhead->objectId.pt.threadId, 0};
-    SPOOL(RECORD_OVERHEAD, record);
+    SPOOL(record);
 }
 
 static bool convert(const CUpti_Activity *activity, OpRecord *op) {
@@ -135,9 +140,9 @@ static void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t *bu
     CUpti_Activity *activity = NULL;
     while (used && cupti.cuptiActivityGetNextRecord(buffer, used, &activity) == CUPTI_SUCCESS) {
         count += convert(activity, &ops[count]);
-        if (count == BATCH) spool_add(RECORD_OP, ops, sizeof *ops, count), count = 0;
+        if (count == BATCH) SPOOL_ALL(ops, count), count = 0;
     }
-    spool_add(RECORD_OP, ops, sizeof *ops, count);
+    SPOOL_ALL(ops, count);
     note_dropped(context, stream);
     if (buffer) recycle(buffer);
 }
@@ -186,7 +191,9 @@ bool activities_enable(bool on) {
     return succeeded;
 }
 
-void activities_expect_migrations(void) {
+/* Tracing migrations is slow to set up, so programs without managed memory are spared it. */
+static void expect_migrations(const Call *call) {
+    if (!function_allocates_managed(call->function)) return;
     pthread_mutex_lock(&switch_lock);
     migrations_expected = true;
     switch_migrations();
@@ -197,3 +204,5 @@ void activities_flush(bool forced) {
     cupti.cuptiActivityFlushAll(forced ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
     if (forced) note_dropped(NULL, 0);
 }
+
+const Watcher migrations_watcher = {.before_call = expect_migrations};

@@ -4,7 +4,5 @@
 
 bool activities_attach(void);
 bool activities_enable(bool on);
-/* The program uses managed memory. Tracing its migrations is slow to set up, so others are spared it. */
-void activities_expect_migrations(void);
 /* A forced flush also gives up on work that has not finished. */
 void activities_flush(bool forced);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/spool.h"
+#include "record/functions.h"
 
 typedef enum { WAITING, ON, OVER } Phase;
 
@@ -88,8 +89,9 @@ uint64_t capture_on_time(void) {
     return next_ns;
 }
 
-void capture_on_profiler(bool started) {
-    if (!wanted.profiler_api) return;
+static void follow_profiler_api(const Call *call) {
+    bool started = call->function->role == ROLE_PROFILER_START;
+    if (!wanted.profiler_api || !(started || call->function->role == ROLE_PROFILER_STOP)) return;
     pthread_mutex_lock(&lock);
     profiler_started = started;
     if (started) apply_time();
@@ -112,3 +114,5 @@ void capture_on_step_closed(void) {
     if (++steps_closed == wanted.steps) end();
     pthread_mutex_unlock(&lock);
 }
+
+const Watcher profiler_api_watcher = {.after_call = follow_profiler_api};

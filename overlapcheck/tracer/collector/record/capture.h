@@ -1,4 +1,4 @@
-/* Decides when recording begins and ends. overlapcheck/tracer/capture.py gives the rules. */
+/* Decides when recording begins and ends. Python's `Capture` gives the rules. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -13,7 +13,6 @@ bool capture_began_late(void);
 void capture_end(void);
 /* Applies the delay and the duration. Returns when it next needs to, or UINT64_MAX. */
 uint64_t capture_on_time(void);
-void capture_on_profiler(bool started);
 /* Call before a range opens. True if it is one of the counted steps, whose closing must then be reported. */
 bool capture_on_range_open(const char *name);
 void capture_on_step_closed(void);

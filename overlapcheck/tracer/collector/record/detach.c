@@ -3,17 +3,16 @@
  * and the GPU is seen to be idle. In any doubt it stays. */
 #include "record/detach.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "record/activities.h"
-#include "record/calls.h"
-#include "record/resources.h"
 #include "base/spool.h"
+#include "record/activities.h"
+#include "record/cupti_source.h"
+#include "record/resources.h"
 
 enum { CUPTI_12_6 = 24 }; /* earlier versions have known crashes on detaching */
 enum { POLL_US = 100 };
@@ -21,13 +20,10 @@ enum { POLL_US = 100 };
 #define FIRST_PAUSE_NS UINT64_C(10000000) /* between tries */
 #define LONGEST_PAUSE_NS UINT64_C(5000000000)
 
-#define EVENT_FUNCTIONS(X) X(cuEventCreate) X(cuCtxRecordEvent) X(cuEventQuery) X(cuEventDestroy_v2)
-
 static const char *const WAITS[] = {"cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuMemcpyDtoH_v2"};
 
 typedef enum { NOT_YET, ALLOWED, FORBIDDEN, DETACHED } Stage;
 
-static struct { EVENT_FUNCTIONS(POINTER_TO) } events;
 static pthread_mutex_t hold = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic Stage stage;
 static uint64_t pause_ns = FIRST_PAUSE_NS;
@@ -43,10 +39,7 @@ static bool is_wait(const Function *function) {
 static bool can_detach(void) {
     uint32_t version = 0;
     cupti.cuptiGetVersion(&version);
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-#define LOAD_EVENT_FUNCTION(function) if (!library || !(events.function = dlsym(library, #function))) return false;
-    EVENT_FUNCTIONS(LOAD_EVENT_FUNCTION)
-    return version >= CUPTI_12_6;
+    return driver.cuCtxRecordEvent && version >= CUPTI_12_6;
 }
 
 bool detach_hold(void) {
@@ -61,7 +54,7 @@ void detach_release(void) { pthread_mutex_unlock(&hold); }
 void detach_allow(void) {
     if (stage != NOT_YET) return;
     stage = can_detach() ? ALLOWED : FORBIDDEN;
-    if (stage == ALLOWED) calls_watch(is_wait);
+    if (stage == ALLOWED) cupti_source_watch(is_wait);
 }
 
 void detach_forbid(void) { stage = FORBIDDEN; }
@@ -70,15 +63,15 @@ void detach_forbid(void) { stage = FORBIDDEN; }
 static bool is_safe(CUcontext context) { return !has_graphs && !has_managed_memory && resources_only_context(context); }
 
 /* Unlike a wait, this gives up on work that needs the calling thread to go on. */
-static bool runs_dry(CUcontext context) {
+static bool becomes_idle(CUcontext context) {
     CUevent event;
-    if (events.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) return false;
+    if (driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) return false;
     uint64_t until_ns = now_ns() + PATIENCE_NS;
-    CUresult result = events.cuCtxRecordEvent(context, event);
+    CUresult result = driver.cuCtxRecordEvent(context, event);
     if (result == CUDA_SUCCESS)
-        while ((result = events.cuEventQuery(event)) == CUDA_ERROR_NOT_READY && now_ns() < until_ns && !has_graphs)
+        while ((result = driver.cuEventQuery(event)) == CUDA_ERROR_NOT_READY && now_ns() < until_ns && !has_graphs)
             usleep(POLL_US);
-    events.cuEventDestroy_v2(event);
+    driver.cuEventDestroy_v2(event);
     return result == CUDA_SUCCESS;
 }
 
@@ -97,17 +90,20 @@ static void detach(CUcontext context) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void detach_on_enter(const Call *call) {
+static void note_obstacles(const Call *call) {
     Role role = call->function->role;
-    if (role == ROLE_MANAGED) has_managed_memory = true;
+    if (function_allocates_managed(call->function)) has_managed_memory = true;
     if (role == ROLE_BEGIN_CAPTURE || role == ROLE_INSTANTIATE) has_graphs = true;
 }
 
-void detach_on_exit(const Call *call, CUresult result) {
+static void try_to_detach(const Call *call) {
+    CUresult result = call->record.result;
     if (stage != ALLOWED || result != CUDA_SUCCESS || !is_wait(call->function) || !is_safe(call->context)) return;
     uint64_t due_ns = next_try_ns;
     if (now_ns() < due_ns || !atomic_compare_exchange_strong(&next_try_ns, &due_ns, UINT64_MAX)) return;
-    if (runs_dry(call->context)) detach(call->context);
+    if (becomes_idle(call->context)) detach(call->context);
     if (pause_ns < LONGEST_PAUSE_NS) pause_ns *= 2;
     next_try_ns = now_ns() + pause_ns;
 }
+
+const Watcher detach_watcher = {.before_call = note_obstacles, .after_call = try_to_detach};

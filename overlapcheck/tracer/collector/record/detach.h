@@ -1,6 +1,7 @@
-/* Takes CUPTI out of the process once the capture is over, because its hooks slow every launch for as long as it stays. */
+/* Takes CUPTI out of the process once the capture is over, because its hooks slow every launch for as long as it stays.
+ */
 #pragma once
-#include "record/functions.h"
+#include <stdbool.h>
 
 /* For the flusher, which must hold this around its use of CUPTI. False, with nothing held, once CUPTI has gone. */
 bool detach_hold(void);
@@ -9,6 +10,3 @@ void detach_release(void);
 void detach_allow(void);
 /* Under the hold, as the process exits. */
 void detach_forbid(void);
-void detach_on_enter(const Call *call);
-/* Call last in the exit callback of each of the program's driver calls. */
-void detach_on_exit(const Call *call, CUresult result);

@@ -1,52 +1,110 @@
-/* Which driver functions are recorded, and where each keeps its arguments. */
+/* The driver functions that matter: what each does, and where it keeps its arguments. */
 #pragma once
+#include <string.h>
+
 #include "base/libraries.h"
 #include "base/records.h"
+#include "base/watchers.h"
 
+/* The `role_` functions below test ranges of this list. */
 typedef enum {
     ROLE_PLAIN,
-    ROLE_LAUNCH,
-    ROLE_LAUNCH_COOPERATIVE,
-    ROLE_LAUNCH_EX,
-    ROLE_COPY_2D,
-    ROLE_COPY_3D,
-    ROLE_HOST_FUNCTION,
-    ROLE_STREAM_CALLBACK,
     ROLE_STREAM_ATTRIBUTE,
     ROLE_COPY_ATTRIBUTES,
+    ROLE_NODE_ATTRIBUTE,
     ROLE_RESET_L2,
     ROLE_SET_LIMIT,
-    /* These change what later calls mean, so they are watched outside the capture too. */
-    ROLE_NODE_ATTRIBUTE,
-    ROLE_MANAGED,
-    ROLE_INSTANTIATE,
-    ROLE_BEGIN_CAPTURE,
     ROLE_END_CAPTURE,
     ROLE_PROFILER_START,
     ROLE_PROFILER_STOP,
+
+    ROLE_RECORD_EVENT,
+    ROLE_STREAM_WAIT,
+    ROLE_AWAIT_EVENT,
+    ROLE_AWAIT_STREAM,
+    ROLE_AWAIT_CONTEXT,
+    ROLE_OPAQUE_SIGNAL, /* tells someone how far a stream has come, by a way that is not followed */
+    ROLE_INSTANTIATE,
+    ROLE_UPDATE_GRAPH,
+    ROLE_CHANGE_GRAPH,
+    ROLE_UNLOAD,
+    ROLE_ALLOC,
+    ROLE_ALLOC_PITCH,
+
+    ROLE_FREE,
+    ROLE_BEGIN_CAPTURE,
+    ROLE_HOST_FUNCTION,
+    ROLE_STREAM_CALLBACK,
+
+    ROLE_COPY,
+    ROLE_COPY_ARRAY, /* one side is a CUDA array, which has no address */
+    ROLE_COPY_2D,
+    ROLE_COPY_3D,
+    ROLE_COPY_3D_PEER,
+    ROLE_COPY_BATCH,
+    ROLE_MEMSET,
+    ROLE_MEMSET_2D,
+    ROLE_OPAQUE_WORK, /* touches memory, but its arguments are not read */
+
+    ROLE_LAUNCH,
+    ROLE_LAUNCH_COOPERATIVE,
+    ROLE_LAUNCH_EX,
+    ROLE_LAUNCH_GRAPH,
 } Role;
-#define FIRST_ROLE_ALWAYS_WATCHED ROLE_NODE_ATTRIBUTE
+
+static inline bool role_concerns_order_or_memory(Role role) { return role >= ROLE_RECORD_EVENT; }
+static inline bool role_submits_or_frees(Role role) { return role >= ROLE_FREE; }
+static inline bool role_touches_memory(Role role) { return role >= ROLE_COPY; }
+static inline bool role_launches(Role role) { return role >= ROLE_LAUNCH; }
+static inline bool role_runs_host_code(Role role) { return role == ROLE_HOST_FUNCTION || role == ROLE_STREAM_CALLBACK; }
+
+/* 1 + an argument's offset in its function's `_params` structure; 0 if the function has no such argument. */
+typedef uint8_t Position;
+enum { FIRST_ARGUMENT = 1 };
 
 typedef struct {
     const char *name; /* without _ptsz or _ptds */
-    uint8_t stream, event, source, destination; /* 1 + the argument's offset; 0 if there is none */
     Role role;
-    bool per_thread; /* a null stream is the thread's own default stream */
-    const struct Effect *effect; /* in a race pass */
+    Position stream, event, source, destination;
+    Position address; /* of what is freed or registered, or where an allocation's is returned */
+    Position size;
+    uint8_t element_bytes; /* a memset's size counts elements */
+    BlockKind block;       /* what it allocates */
+    bool races_only;       /* a timing run has no use for it */
+    bool per_thread;       /* a null stream is the thread's own default stream */
 } Function;
 
 /* One driver call, from its entry to its exit. */
-typedef struct {
+struct Call {
     const Function *function;
     const void *parameters; /* the function's `_params` structure */
     CUcontext context;
+    bool recorded; /* if not, only the fields above and the result are filled in */
     bool has_stream;
-    CUstream stream; /* never null: CU_STREAM_LEGACY or CU_STREAM_PER_THREAD stands for that */
+    CUstream stream;   /* never null: CU_STREAM_LEGACY or CU_STREAM_PER_THREAD stands for that */
     CallRecord record; /* the end, result, stack, stream id and capture flag are known at exit only */
-} Call;
+};
 
-/* False if a function of this name is not recorded. */
+/* False if a function of this name is never recorded. */
 bool function_describe(const char *name, Function *function);
+/* It changes what later calls mean, so it is watched outside the capture too. */
+bool function_is_always_watched(const Function *function);
 /* Runtime calls reach the collector through the driver, unless the runtime refuses them first. */
 bool function_can_fail_in_runtime(const char *name);
+
+static inline bool function_allocates_managed(const Function *function) { return function->block == BLOCK_MANAGED; }
+
+static inline uint64_t call_argument(const Call *call, Position position) {
+    uint64_t value = 0;
+    if (position) memcpy(&value, (const char *)call->parameters + position - 1, sizeof value);
+    return value;
+}
+
 void call_read_arguments(Call *call);
+
+/* The first byte of one side of a pitched copy; 0 for a CUDA array. */
+#define FIRST_BYTE(copy, side, row)                                                                                    \
+    (copy->side##MemoryType == CU_MEMORYTYPE_ARRAY                                                                     \
+         ? 0                                                                                                           \
+         : (copy->side##MemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)copy->side##Host : copy->side##Device) +         \
+               (row) * copy->side##Pitch + copy->side##XInBytes)

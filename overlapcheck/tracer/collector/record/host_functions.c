@@ -1,9 +1,8 @@
 /* Times host functions. CUPTI has no record of them, so each is swapped for a wrapper as it is submitted. */
 #include <stdlib.h>
 
-#include "record/calls.h"
-#include "record/resources.h"
 #include "base/spool.h"
+#include "record/resources.h"
 
 typedef struct {
     CUhostFn function;
@@ -15,17 +14,20 @@ typedef struct {
 static void CUDA_CB run_callback(CUstream stream, CUresult status, void *data) {
     Pending pending = *(Pending *)data;
     free(data);
-    OpRecord op = {.start_ns = now_ns(), .kind = OP_HOST_FUNCTION, .device = pending.device, .stream = NO_STREAM,
+    OpRecord op = {.start_ns = now_ns(),
+                   .kind = OP_HOST_FUNCTION,
+                   .ordinal = pending.device,
+                   .stream = NO_STREAM,
                    .correlation = pending.correlation};
     if (pending.function) pending.function(pending.data);
     else pending.callback(stream, status, pending.data);
     op.end_ns = now_ns();
-    if (pending.generation == spool_generation) SPOOL(RECORD_OP, op);
+    if (pending.generation == spool_generation) SPOOL(op);
 }
 
 static void CUDA_CB run_function(void *data) { run_callback(NULL, CUDA_SUCCESS, data); }
 
-void host_functions_on_enter(Call *call) {
+static void wrap(Call *call) {
     cuLaunchHostFunc_params *function = (void *)call->parameters;
     cuStreamAddCallback_params *callback = (void *)call->parameters;
     bool is_function = call->function->role == ROLE_HOST_FUNCTION;
@@ -46,3 +48,5 @@ void host_functions_on_enter(Call *call) {
         callback->callback = run_callback, callback->userData = pending;
     }
 }
+
+const Watcher host_functions_watcher = {.on_enter = wrap};

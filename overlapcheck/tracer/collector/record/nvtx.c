@@ -7,10 +7,9 @@
 #include <string.h>
 #include <wchar.h>
 
-#include "record/capture.h"
-#include "session.h"
 #include "base/spool.h"
 #include "base/utf8.h"
+#include "record/capture.h"
 
 enum { DEEPEST = 256, LONGEST_NAME = 512 };
 
@@ -24,7 +23,10 @@ typedef const char *Domain;
 static _Atomic uint64_t ranges_opened;
 static __thread struct {
     int depth;
-    struct { Domain domain; uint64_t id; } open[DEEPEST];
+    struct {
+        Domain domain;
+        uint64_t id;
+    } open[DEEPEST];
 } pushed;
 
 static uint64_t open_range(Domain domain, const char *name) {
@@ -33,14 +35,14 @@ static uint64_t open_range(Domain domain, const char *name) {
     id |= RECORDED | ++ranges_opened;
     RangeRecord record = {id, 0, spool_text(name), spool_text(domain), spool_thread(), 0};
     record.time_ns = now_ns();
-    SPOOL(RECORD_RANGE, record);
+    SPOOL(record);
     return id;
 }
 
 static void close_range(uint64_t id) {
     if (!(id & RECORDED) || !capture_is_on()) return;
     RangeRecord record = {.id = id, .time_ns = now_ns(), .closes = 1};
-    SPOOL(RECORD_RANGE, record);
+    SPOOL(record);
     if (id & STEP) capture_on_step_closed();
 }
 
@@ -79,7 +81,10 @@ static const char *message(const nvtxEventAttributes_t *event, char text[LONGEST
 
 /* Modules that create a domain of the same name share it. */
 static Domain create_domain(const char *name) {
-    typedef struct Node { struct Node *next; char name[]; } Node;
+    typedef struct Node {
+        struct Node *next;
+        char name[];
+    } Node;
     static _Atomic(Node *) domains;
     if (!name) return NULL;
     Node *fresh = NULL, *first = domains;
@@ -119,7 +124,7 @@ static uint8_t domain_is_enabled(void) { return 1; }
 
 static void name_thread(uint32_t tid, const char *name) {
     ThreadRecord record = {spool_text(name), tid, 0};
-    SPOOL(RECORD_THREAD, record);
+    SPOOL(record);
 }
 
 typedef struct {
@@ -132,13 +137,23 @@ typedef struct {
 #define CORE2(name, function) {NVTX_CB_MODULE_CORE2, NVTX_CBID_CORE2_##name, (NvtxFunctionPointer)function}
 
 static const Handler HANDLERS[] = {
-    CORE(RangePushEx, push_event), CORE(RangePushA, push_ascii), CORE(RangePushW, push_wide),
-    CORE(RangePop, pop_default), CORE(RangeStartEx, start_event), CORE(RangeStartA, start_ascii),
-    CORE(RangeStartW, start_wide), CORE(RangeEnd, close_range), CORE(NameOsThreadA, name_thread),
-    CORE2(DomainRangePushEx, push_event_in), CORE2(DomainRangePop, pop),
-    CORE2(DomainRangeStartEx, start_event_in), CORE2(DomainRangeEnd, end_in),
-    CORE2(DomainRegisterStringA, register_ascii), CORE2(DomainRegisterStringW, register_wide),
-    CORE2(DomainCreateA, create_domain), CORE2(DomainCreateW, create_wide_domain),
+    CORE(RangePushEx, push_event),
+    CORE(RangePushA, push_ascii),
+    CORE(RangePushW, push_wide),
+    CORE(RangePop, pop_default),
+    CORE(RangeStartEx, start_event),
+    CORE(RangeStartA, start_ascii),
+    CORE(RangeStartW, start_wide),
+    CORE(RangeEnd, close_range),
+    CORE(NameOsThreadA, name_thread),
+    CORE2(DomainRangePushEx, push_event_in),
+    CORE2(DomainRangePop, pop),
+    CORE2(DomainRangeStartEx, start_event_in),
+    CORE2(DomainRangeEnd, end_in),
+    CORE2(DomainRegisterStringA, register_ascii),
+    CORE2(DomainRegisterStringW, register_wide),
+    CORE2(DomainCreateA, create_domain),
+    CORE2(DomainCreateW, create_wide_domain),
 };
 
 bool nvtx_install(const NvtxExportTableCallbacks *module) {
@@ -151,17 +166,14 @@ bool nvtx_install(const NvtxExportTableCallbacks *module) {
     return true;
 }
 
-EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t export_table) {
-    session_prepare();
-    const NvtxExportTableCallbacks *module = export_table(NVTX_ETID_CALLBACKS);
-    return module && nvtx_install(module);
-}
-
 /* The start of nvtxExtModuleInfo_t, and the slots of its payload extension, which older headers lack. */
 typedef struct {
     uint16_t nvtx_version, bytes, module, compatibility;
     size_t segment_count;
-    struct { size_t id, slot_count; intptr_t *slots; } *segments;
+    struct {
+        size_t id, slot_count;
+        intptr_t *slots;
+    } *segments;
 } Extension;
 enum { PAYLOAD_EXTENSION = 2, PUSH_PAYLOAD = 3, POP_PAYLOAD = 4, DOMAIN_IS_ENABLED = 7 };
 

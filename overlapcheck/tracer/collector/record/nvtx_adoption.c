@@ -5,8 +5,8 @@
  */
 #include <link.h>
 
-#include "record/nvtx.h"
 #include "base/spool.h"
+#include "record/nvtx.h"
 
 enum { INITIALISED = 2 };
 

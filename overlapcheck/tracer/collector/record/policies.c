@@ -2,10 +2,10 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "record/calls.h"
-#include "record/capture.h"
-#include "record/remote_memory.h"
 #include "base/spool.h"
+#include "record/capture.h"
+#include "record/functions.h"
+#include "record/remote_memory.h"
 
 /* Frees are not subtracted, so this bounds the data that kernels can touch. */
 static _Atomic uint64_t allocated_bytes;
@@ -15,8 +15,11 @@ static PolicyRecord new_policy(const Call *call, Setting setting, Scope scope) {
     CUdevice device = 0;
     driver.cuCtxGetDevice(&device);
     uint32_t stream = scope == SCOPE_STREAM || scope == SCOPE_LAUNCH ? call->record.stream : NO_STREAM;
-    return (PolicyRecord){.correlation = call->record.correlation, .setting = setting, .scope = scope,
-                          .device = (uint32_t)device, .stream = stream};
+    return (PolicyRecord){.correlation = call->record.correlation,
+                          .setting = setting,
+                          .scope = scope,
+                          .ordinal = (uint32_t)device,
+                          .stream = stream};
 }
 
 /* Read back, because the driver rounds the request and its default is not zero. */
@@ -26,7 +29,7 @@ static void write_set_aside(const Call *call, bool changed) {
     if (!(first || changed) || driver.cuCtxGetLimit(&bytes, CU_LIMIT_PERSISTING_L2_CACHE_SIZE) != CUDA_SUCCESS) return;
     PolicyRecord record = new_policy(call, POLICY_SET_ASIDE, SCOPE_CONTEXT);
     record.bytes = bytes;
-    SPOOL(RECORD_POLICY, record);
+    SPOOL(record);
 }
 
 /* Rounded up to a whole MiB and written once for each such size, up to one that no L2 holds. */
@@ -38,7 +41,7 @@ static void write_allocated(const Call *call) {
     if (!spool_first_use(hash_step(hash_step(RECORD_POLICY, 2), mib))) return;
     PolicyRecord record = new_policy(call, POLICY_ALLOCATED, SCOPE_CONTEXT);
     record.bytes = mib * MIB;
-    SPOOL(RECORD_POLICY, record);
+    SPOOL(record);
 }
 
 /* Each of these functions but the pitched one has its size as the second argument. */
@@ -79,7 +82,7 @@ static void write_attribute(const Call *call, Scope scope, CUlaunchAttributeID i
         break;
     default: return;
     }
-    SPOOL(RECORD_POLICY, record);
+    SPOOL(record);
 }
 
 static bool read_attribute(const Call *call, CUlaunchAttributeID id, CUlaunchAttributeValue *value) {
@@ -101,7 +104,11 @@ static void read_stream(const Call *call, bool defaults_too) {
         write_attribute(call, SCOPE_STREAM, id, &value);
 }
 
-void policies_read_stream(const Call *call) { read_stream(call, false); }
+/* A capture that began late has missed the calls that gave the stream its policies. */
+static void on_new_stream(const Call *call) {
+    bool is_default = call->stream == CU_STREAM_LEGACY || call->stream == CU_STREAM_PER_THREAD;
+    if (capture_began_late() && !is_default && call->function->role != ROLE_STREAM_ATTRIBUTE) read_stream(call, false);
+}
 
 /* Only a kernel's first launch on each stream is examined, which keeps the cost off the program's loop. */
 static void examine_launch(const Call *call, CUfunction function, void **arguments, void **extra) {
@@ -110,11 +117,11 @@ static void examine_launch(const Call *call, CUfunction function, void **argumen
     write_set_aside(call, false);
     if (!launch_reaches_remote_memory(function, arguments, extra)) return;
     PolicyRecord record = new_policy(call, POLICY_REMOTE_MEMORY, SCOPE_LAUNCH);
-    SPOOL(RECORD_POLICY, record);
+    SPOOL(record);
 }
 
 /* A setting that the driver refused is recorded as well: its call holds the result. */
-void policies_on_exit(const Call *call) {
+static void write_settings(const Call *call) {
     const CUlaunchConfig *launch;
     const cuLaunchKernel_params *plain = call->parameters;
     const cuLaunchCooperativeKernel_params *cooperative = call->parameters;
@@ -142,9 +149,17 @@ void policies_on_exit(const Call *call) {
         break;
     case ROLE_RESET_L2: {
         PolicyRecord record = new_policy(call, POLICY_RESET, SCOPE_CONTEXT);
-        SPOOL(RECORD_POLICY, record);
+        SPOOL(record);
         break;
     }
     default: count_allocation(call);
     }
 }
+
+/* A graph that is built before the capture begins keeps its nodes' policies. */
+static void after_call(const Call *call) {
+    bool sets_node = call->function->role == ROLE_NODE_ATTRIBUTE && call->record.result == CUDA_SUCCESS;
+    if (sets_node && !call->recorded) write_settings(call);
+}
+
+const Watcher policies_watcher = {.on_exit = write_settings, .after_call = after_call, .on_new_stream = on_new_stream};

@@ -4,10 +4,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "record/calls.h"
-#include "record/capture.h"
-#include "races/races.h"
 #include "base/spool.h"
+#include "record/source.h"
 
 enum { CACHED_STREAMS = 64, MOST_CONTEXTS = 256 };
 
@@ -59,7 +57,7 @@ static void write_devices(void) {
             .max_window_bytes = attribute(device, CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE),
             .mps = attribute(device, CU_DEVICE_ATTRIBUTE_MPS_ENABLED),
         };
-        SPOOL(RECORD_DEVICE, record);
+        SPOOL(record);
     }
 }
 
@@ -84,10 +82,8 @@ static bool describe_stream(Call *call) {
     CUcontext context = call->context;
     StreamRecord record = {call->record.context, NO_STREAM, STREAM_BLOCKING, 0};
     if (!is_default && driver.cuStreamGetCtx(call->stream, &context) == CUDA_SUCCESS && context != call->context)
-        cupti.cuptiGetContextId(context, &record.context);
-    if (cupti.cuptiGetStreamIdEx(context, is_default ? NULL : call->stream, call->stream == CU_STREAM_PER_THREAD,
-                                 &record.stream) != CUPTI_SUCCESS)
-        return false;
+        call_source->context_id(context, &record.context);
+    if (!call_source->stream_id(context, call->stream, &record.stream)) return false;
     call->record.context = record.context, call->record.stream = record.stream;
     if (!spool_first_use(hash_step(hash_step(RECORD_STREAM, record.context), record.stream))) return true;
 
@@ -96,11 +92,10 @@ static bool describe_stream(Call *call) {
         driver.cuStreamGetFlags(call->stream, &flags), driver.cuStreamGetPriority(call->stream, &record.priority);
     if (call->stream == CU_STREAM_LEGACY) record.kind = STREAM_LEGACY;
     if (flags & CU_STREAM_NON_BLOCKING) record.kind = STREAM_NON_BLOCKING;
-    SPOOL(RECORD_STREAM, record);
+    SPOOL(record);
     set_context_alive(context, true);
     if (!atomic_exchange(&devices_written, true)) write_devices();
-    if (capture_began_late() && !is_default && call->function->role != ROLE_STREAM_ATTRIBUTE)
-        policies_read_stream(call);
+    TELL_WATCHERS(on_new_stream, call);
     return true;
 }
 
@@ -119,11 +114,12 @@ bool resources_is_capturing(CUstream stream) {
            status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-void resources_on_destroy(CUpti_CallbackId id, const CUpti_ResourceData *data) {
+void resources_on_stream_destroyed(void) { generation++; }
+
+void resources_on_context_destroyed(CUcontext context) {
     generation++;
-    if (id != CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) return;
-    set_context_alive(data->context, false);
-    races_on_context_destroyed(data->context);
+    set_context_alive(context, false);
+    TELL_WATCHERS(on_context_destroyed, context);
 }
 
 void resources_drain(void) {

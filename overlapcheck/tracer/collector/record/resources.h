@@ -8,6 +8,7 @@ bool resources_only_context(CUcontext context);
 /* Fills in the ids that GPU records use for the call's stream and its context. */
 void resources_identify_stream(Call *call);
 bool resources_is_capturing(CUstream stream);
-void resources_on_destroy(CUpti_CallbackId id, const CUpti_ResourceData *data);
+void resources_on_stream_destroyed(void);
+void resources_on_context_destroyed(CUcontext context);
 /* Waits for all work in the contexts that recorded calls have used. */
 void resources_drain(void);

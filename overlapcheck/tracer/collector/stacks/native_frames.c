@@ -20,7 +20,10 @@ typedef struct {
     uint64_t id;
     const void *top;
     uint32_t depth;
-    struct { uintptr_t address; const uintptr_t *slot; } frames[DEEPEST];
+    struct {
+        uintptr_t address;
+        const uintptr_t *slot;
+    } frames[DEEPEST];
 } Walk;
 
 typedef struct {
@@ -60,7 +63,7 @@ static void write_frames(const Walk *walk) {
         if (!dladdr1((void *)address, &symbol, (void **)&module, RTLD_DL_LINKMAP)) continue;
         const char *file = module->l_name[0] ? module->l_name : executable;
         FrameRecord record = {walk->id, spool_text(file), 0, (int64_t)(address - module->l_addr), i, 1};
-        SPOOL(RECORD_FRAME, record);
+        SPOOL(record);
     }
 }
 

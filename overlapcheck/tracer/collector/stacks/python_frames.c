@@ -9,8 +9,8 @@
 #include <string.h>
 
 #include "base/spool.h"
-#include "stacks/stacks.h"
 #include "base/utf8.h"
+#include "stacks/stacks.h"
 
 enum { DEEPEST = 256, ABSENT = -1, OWNED_BY_C_STACK = 3, TEXT_LENGTH = 16, TEXT_STATE = 32 };
 
@@ -85,7 +85,10 @@ uint64_t python_stack(void) {
     const void *frame = thread ? FIELD(void *, thread, layout->thread_frame) : NULL;
     if (frame && layout->cframe_frame != ABSENT) frame = FIELD(void *, frame, layout->cframe_frame);
 
-    struct { const void *code; int offset; } frames[DEEPEST];
+    struct {
+        const void *code;
+        int offset;
+    } frames[DEEPEST];
     uint32_t depth = 0;
     uint64_t id = 0;
     for (; frame && depth < DEEPEST; frame = FIELD(void *, frame, layout->previous)) {
@@ -111,7 +114,7 @@ uint64_t python_stack(void) {
                                   line_of(code, frames[i].offset),
                                   i,
                                   0};
-            SPOOL(RECORD_FRAME, record);
+            SPOOL(record);
         }
     }
     return id;

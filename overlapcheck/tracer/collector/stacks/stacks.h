@@ -10,3 +10,8 @@ uint64_t python_stack(void);
 void python_at_exit(void (*handler)(void));
 
 uint64_t native_stack(void);
+
+/* Chooses between the two for this process, and notes the choice. */
+void stacks_attach(void);
+/* The Python stack in a Python program, and else the native one. */
+uint64_t stacks_read(void);

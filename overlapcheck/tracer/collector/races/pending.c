@@ -1,15 +1,14 @@
-#include "races/cover.h"
+#include "races/pending.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
-#include "races/functions.h"
-#include "races/uses.h"
-#include "record/resources.h"
 #include "base/spool.h"
+#include "races/host_uses.h"
+#include "record/resources.h"
 
-enum { MOST_FOLLOWERS = 2048 };
+enum { MOST_MARKERS = 2048 };
 
 /* A stream's tail or an event's record, with the guarded copies that are ordered before it. */
 typedef struct {
@@ -18,10 +17,10 @@ typedef struct {
     bool is_stream;
     StreamKind kind;
     GuardSet after;
-} Follower;
+} Marker;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static Follower followers[MOST_FOLLOWERS];
+static Marker markers[MOST_MARKERS];
 static atomic_size_t count;
 static atomic_bool closed;
 
@@ -35,37 +34,37 @@ static void drop(GuardSet done, bool awaited) {
     if (is_empty(&done)) return;
     guards_release(&done, awaited);
     for (size_t i = count; i-- > 0;) {
-        for (int word = 0; word < GUARD_WORDS; word++) followers[i].after.words[word] &= ~done.words[word];
-        if (is_empty(&followers[i].after)) followers[i] = followers[--count];
+        for (int word = 0; word < GUARD_WORDS; word++) markers[i].after.words[word] &= ~done.words[word];
+        if (is_empty(&markers[i].after)) markers[i] = markers[--count];
     }
 }
 
-static Follower *find(uint64_t name, bool is_stream) {
+static Marker *find(uint64_t name, bool is_stream) {
     for (size_t i = 0; i < count; i++)
-        if (followers[i].name == name && followers[i].is_stream == is_stream) return &followers[i];
+        if (markers[i].name == name && markers[i].is_stream == is_stream) return &markers[i];
     return NULL;
 }
 
-static void keep(const Follower *follower) {
-    Follower *known = find(follower->name, follower->is_stream);
-    if (is_empty(&follower->after)) {
-        if (known) *known = followers[--count];
-    } else if (known || count < MOST_FOLLOWERS) {
-        *(known ? known : &followers[count++]) = *follower;
+static void keep(const Marker *marker) {
+    Marker *known = find(marker->name, marker->is_stream);
+    if (is_empty(&marker->after)) {
+        if (known) *known = markers[--count];
+    } else if (known || count < MOST_MARKERS) {
+        *(known ? known : &markers[count++]) = *marker;
     } else {
-        drop(follower->after, false);
+        drop(marker->after, false);
     }
 }
 
 /* Takes the lock, and returns the tail of the call's stream with this call added to it. */
-static Follower lock_tail(const Call *call) {
+static Marker lock_tail(const Call *call) {
     unsigned flags = 0;
     bool legacy = call->stream == CU_STREAM_LEGACY;
     if (!legacy && call->stream != CU_STREAM_PER_THREAD) driver.cuStreamGetFlags(call->stream, &flags);
     StreamKind kind = legacy ? STREAM_LEGACY : flags & CU_STREAM_NON_BLOCKING ? STREAM_NON_BLOCKING : STREAM_BLOCKING;
-    Follower tail = {call->record.stream, call->record.context, true, kind, {{0}}};
+    Marker tail = {call->record.stream, call->record.context, true, kind, {{0}}};
     pthread_mutex_lock(&lock);
-    for (const Follower *other = followers; other < followers + count; other++) {
+    for (const Marker *other = markers; other < markers + count; other++) {
         bool fenced = kind != STREAM_NON_BLOCKING && other->kind != STREAM_NON_BLOCKING &&
                       (legacy || other->kind == STREAM_LEGACY) && other->context == tail.context;
         if (other->is_stream && (other->name == tail.name || fenced)) unite(&tail.after, &other->after);
@@ -73,14 +72,14 @@ static Follower lock_tail(const Call *call) {
     return tail;
 }
 
-static void unlock_tail(const Follower *tail) {
+static void unlock_tail(const Marker *tail) {
     keep(tail);
     pthread_mutex_unlock(&lock);
 }
 
-void cover_guard(const Call *call, Guard guard) {
+void pending_add(const Call *call, Guard guard) {
     static bool told;
-    Follower tail = lock_tail(call);
+    Marker tail = lock_tail(call);
     if (closed) return unlock_tail(&tail);
     int number = guards_add(guard);
     if (number >= 0) tail.after.words[number / 64] |= UINT64_C(1) << number % 64;
@@ -88,74 +87,74 @@ void cover_guard(const Call *call, Guard guard) {
     unlock_tail(&tail);
 }
 
-void cover_work(const Call *call) {
+void pending_on_work(const Call *call) {
     if (!count) return;
-    Follower tail = lock_tail(call);
+    Marker tail = lock_tail(call);
     unlock_tail(&tail);
 }
 
-void cover_record(const Call *call) {
+void pending_on_record(const Call *call) {
     if (!count) return;
-    Follower tail = lock_tail(call);
+    Marker tail = lock_tail(call);
     keep(&tail);
     tail.name = call->record.event, tail.is_stream = false;
     /* Another thread may be waiting for the event's earlier record. */
-    const Follower *earlier = find(tail.name, false);
+    const Marker *earlier = find(tail.name, false);
     if (earlier) unite(&tail.after, &earlier->after);
     unlock_tail(&tail);
 }
 
-void cover_stream_wait(const Call *call) {
+void pending_on_stream_wait(const Call *call) {
     if (!count) return;
-    Follower tail = lock_tail(call);
-    const Follower *record = find(call->record.event, false);
+    Marker tail = lock_tail(call);
+    const Marker *record = find(call->record.event, false);
     if (record) unite(&tail.after, &record->after);
     unlock_tail(&tail);
 }
 
-void cover_stream(const Call *call) {
+void pending_stream_done(const Call *call) {
     if (!count) return;
-    drop(lock_tail(call).after, call->function->effect->deed == DOES_AWAIT_STREAM);
+    drop(lock_tail(call).after, call->function->role == ROLE_AWAIT_STREAM);
     pthread_mutex_unlock(&lock);
 }
 
-void cover_before_signal(Call *call) {
+void pending_before_signal(Call *call) {
     if (!count || resources_is_capturing(call->stream)) return;
     resources_identify_stream(call);
-    cover_stream(call);
+    pending_stream_done(call);
 }
 
-void cover_event(uint64_t event) {
+void pending_event_done(uint64_t event) {
     if (!count) return;
     pthread_mutex_lock(&lock);
-    const Follower *record = find(event, false);
+    const Marker *record = find(event, false);
     if (record) drop(record->after, true);
     pthread_mutex_unlock(&lock);
 }
 
-static void cover_streams_of(uint32_t context) {
+static void lift_streams_of(uint32_t context) {
     GuardSet done = {{0}};
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < count; i++)
-        if (!context || followers[i].context == context) unite(&done, &followers[i].after);
+        if (!context || markers[i].context == context) unite(&done, &markers[i].after);
     drop(done, context != 0);
     pthread_mutex_unlock(&lock);
 }
 
-void cover_context(const Call *call) {
+void pending_context_done(const Call *call) {
     const cuCtxSynchronize_v2_params *named = strstr(call->function->name, "_v2") ? call->parameters : NULL;
-    cover_streams_of(named && named->ctx && named->ctx != call->context ? 0 : call->record.context);
+    lift_streams_of(named && named->ctx && named->ctx != call->context ? 0 : call->record.context);
 }
 
-void cover_everything(void) { cover_streams_of(0); }
+void pending_all_done(void) { lift_streams_of(0); }
 
-void cover_close(void) {
+void pending_close(void) {
     closed = true;
-    cover_everything();
+    pending_all_done();
 }
 
-void cover_range(uint64_t address, uint64_t bytes) {
-    uses_end(address, bytes);
+void pending_range_done(uint64_t address, uint64_t bytes) {
+    host_uses_end(address, bytes);
     pthread_mutex_lock(&lock);
     drop(guards_within(address, bytes), false);
     pthread_mutex_unlock(&lock);

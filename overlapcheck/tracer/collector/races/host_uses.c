@@ -2,7 +2,7 @@
  * The next touch maps them again unnoticed, in a system call as well, and /proc/self/pagemap shows that it happened.
  * It does not show by which line, or whether it was a read: a download is taken to be read, a source to be refilled.
  */
-#include "races/uses.h"
+#include "races/host_uses.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -21,11 +21,15 @@
 enum { MOST_WATCHES = 64, ENTRIES_PER_READ = 2048, MOST_PAGES_READ = 1 << 18 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct Watch { Guard guard; uint32_t tid; uint64_t pages_read; } watches[MOST_WATCHES];
+static struct Watch {
+    Guard guard;
+    uint32_t tid;
+    uint64_t pages_read;
+} watches[MOST_WATCHES];
 static atomic_size_t count;
 static uint64_t bytes_left = UINT64_C(8) << 30; /* mapping pages again takes time, so a long run is watched in part */
 
-bool uses_can_watch(uint64_t address) {
+bool host_uses_can_watch(uint64_t address) {
     FILE *maps = access("/proc/self/pagemap", R_OK) ? NULL : fopen("/proc/self/maps", "re");
     char *line = NULL, permissions[5] = "";
     size_t capacity = 0;
@@ -38,7 +42,7 @@ bool uses_can_watch(uint64_t address) {
     return shared;
 }
 
-void uses_watch(const Guard *guard) {
+void host_uses_watch(const Guard *guard) {
     uint64_t bytes = guard->end_page - guard->first_page;
     pthread_mutex_lock(&lock);
     if (count < MOST_WATCHES && bytes <= bytes_left && madvise((void *)guard->first_page, bytes, MADV_DONTNEED) == 0)
@@ -63,7 +67,7 @@ static uint64_t first_mapped(int pagemap, const Guard *range) {
 static void finish(size_t number, bool conclusive) {
     const Guard *guard = &watches[number].guard;
     AccessRecord record = {.address = guard->start, .correlation = guard->correlation, .watched = true};
-    if (conclusive) SPOOL(RECORD_ACCESS, record);
+    if (conclusive) SPOOL(record);
     watches[number] = watches[--count];
 }
 
@@ -74,7 +78,7 @@ static bool any_page_was_mapped(void) {
     return getrusage(RUSAGE_SELF, &usage) != 0 || (faults = usage.ru_minflt + usage.ru_majflt) != before;
 }
 
-void uses_look(void) {
+void host_uses_look(void) {
     if (!count) return;
     int saved_errno = errno;
     pthread_mutex_lock(&lock);
@@ -84,9 +88,13 @@ void uses_look(void) {
             struct Watch *watch = &watches[i];
             uint64_t page = first_mapped(pagemap, &watch->guard);
             bool touched = page && page < watch->guard.end_page;
-            AccessRecord record = {.time_ns = now_ns(), .address = page, .bytes = 1, .rows = 1, .tid = watch->tid,
+            AccessRecord record = {.time_ns = now_ns(),
+                                   .address = page,
+                                   .bytes = 1,
+                                   .rows = 1,
+                                   .tid = watch->tid,
                                    .written = !watch->guard.download};
-            if (touched) SPOOL(RECORD_ACCESS, record);
+            if (touched) SPOOL(record);
             watch->pages_read += ENTRIES_PER_READ / 4 + (watch->guard.end_page - watch->guard.first_page) / 4096;
             if (touched || !page || watch->pages_read > MOST_PAGES_READ) finish(i, touched);
         }
@@ -96,7 +104,7 @@ void uses_look(void) {
     errno = saved_errno;
 }
 
-void uses_end(uint64_t address, uint64_t bytes) {
+void host_uses_end(uint64_t address, uint64_t bytes) {
     if (!count) return;
     pthread_mutex_lock(&lock);
     for (size_t i = count; i-- > 0;)

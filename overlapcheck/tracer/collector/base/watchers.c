@@ -1,0 +1,13 @@
+#include "base/watchers.h"
+
+static const Watcher *const NONE[] = {NULL};
+
+const Watcher *const *watchers = NONE;
+
+void watchers_register(const Watcher *const *list) { watchers = list; }
+
+bool watchers_attach(void) {
+    for (const Watcher *const *each = watchers; *each; each++)
+        if ((*each)->attach && !(*each)->attach()) return false;
+    return true;
+}

@@ -1,0 +1,3 @@
+#include "record/source.h"
+
+const CallSource *call_source;
