@@ -13,7 +13,6 @@ EXPORT = folders.DATA / "importers" / "pycuda_overlapped.sqlite.xz"
 WITHOUT_THEM = """
 import sys
 sys.modules["msgspec"] = sys.modules["backports.zstd"] = None
-import folders
 from overlapcheck.cli.main import main
 for command in sys.argv[1:]:
     try:
