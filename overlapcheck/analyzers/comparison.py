@@ -11,6 +11,7 @@ import polars as pl
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict
 from overlapcheck.analyzers.pricing.ignores import commented_places, ignore_caveats, silences, without_comment
+from overlapcheck.analyzers.rules import all_rules
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.trace.kinds import Lack, OpKind
 from overlapcheck.trace.model import Trace
@@ -23,14 +24,6 @@ _IDENTITIES: list[Callable[[Finding], Hashable | None]] = [
     lambda found: found.location.code and found.location.code.strip(),
     lambda found: str(found.location) or None,
 ]
-
-
-_STEADY_NOTES: dict[str, Callable[[Trace], bool]] = {
-    "l2-policy": lambda trace: trace.info.source.startswith("cupti"),
-    "sync-domain": lambda trace: trace.info.source.startswith("cupti"),
-    "uncoalesced-access": lambda trace: not trace.counters.is_empty(),
-}
-"""The rules whose notes do not come and go with the noise, and whether a trace holds what each needs."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +126,8 @@ def _alike(before: Diagnosis, after: Diagnosis) -> bool:
 
 
 def _compared(diagnosis: Diagnosis) -> list[Finding]:
-    return [found for found in diagnosis.findings if found.severity is not Severity.NOTE or found.rule in _STEADY_NOTES]
+    steady = {rule.name for rule in all_rules().values() if rule.steady_notes_in}
+    return [found for found in diagnosis.findings if found.severity is not Severity.NOTE or found.rule in steady]
 
 
 def _match(old: list[Finding], new: list[Finding]) -> tuple[list[Finding], list[Finding], list[Finding]]:
@@ -159,7 +153,8 @@ def _same(old: Finding, new: Finding, identity: Callable[[Finding], Hashable | N
 def _could_show(after: Diagnosis, before: Diagnosis, finding: Finding) -> bool:
     if _now_ignored(after.trace, finding):
         return False
-    if finding.rule in _STEADY_NOTES and not _STEADY_NOTES[finding.rule](after.trace):
+    holds_evidence = all_rules()[finding.rule].steady_notes_in
+    if holds_evidence and not holds_evidence(after.trace):
         return False
     if finding.severity is Severity.ERROR and finding.participants and before.safety is not None:
         return after.safety is not None and after.safety.checked

@@ -4,13 +4,12 @@ from dataclasses import replace
 from functools import partial
 
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict, Window
-from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.pricing.findings import collect, ranked, unpriced
+from overlapcheck.analyzers.pricing.findings import ranked, unpriced
+from overlapcheck.analyzers.pricing.hooks import checked_fixes, inspected_fixes
 from overlapcheck.analyzers.pricing.ignores import ignore_caveats
-from overlapcheck.analyzers.pricing.pricing import Fix
 from overlapcheck.analyzers.pricing.race_review import review_advice
 from overlapcheck.analyzers.pricing.timing import diagnose_timing
-from overlapcheck.analyzers.pricing.verdicts import conclude, trace_caveats
+from overlapcheck.analyzers.pricing.verdicts import abstain, trace_caveats
 from overlapcheck.analyzers.races.evidence import draw, without_drawings
 from overlapcheck.analyzers.races.judgement import RaceProposal, Races, judge
 from overlapcheck.analyzers.races.summary import reason_not_to_clear, reason_not_to_judge, summarize
@@ -19,7 +18,6 @@ from overlapcheck.analyzers.window.windows import whole_trace
 from overlapcheck.trace.model import Trace
 
 _DEFAULTS = Settings()
-_GUESSES_RACES = "missing-edge"
 _NO_RACE = "Healthy: no race was found. A race pass alone says nothing about speed."
 
 
@@ -39,7 +37,8 @@ def _timing_and_safety(trace: Trace, settings: Settings) -> Diagnosis:
     if race_trace is trace:
         diagnosis = _untimed(trace, settings)
     else:
-        diagnosis = diagnose_timing(trace, settings, partial(_review, races) if races and not abstention else None)
+        review = partial(review_advice, races) if races and not abstention else None
+        diagnosis = diagnose_timing(trace, settings, review)
         notices = (text for text in race_trace.info.notices if text not in diagnosis.caveats)
         diagnosis = replace(diagnosis, caveats=(*diagnosis.caveats, *notices))
     withheld = f"No verdict on races, because {abstention}" if abstention else ""
@@ -48,19 +47,14 @@ def _timing_and_safety(trace: Trace, settings: Settings) -> Diagnosis:
     else:
         diagnosis = replace(diagnosis, safety=without_drawings(False, withheld))
     if abstention or any(finding.severity == Severity.ERROR for finding in diagnosis.findings):
-        verdict, headline = conclude(diagnosis.findings, abstention, diagnosis.window, "", None)
+        verdict, headline = abstain(diagnosis.findings, abstention or "")
         return replace(diagnosis, verdict=verdict, headline=headline)
     return diagnosis
 
 
-def _review(races: Races, model: Model, fixes: list[Fix]) -> list[Fix]:
-    """What the timing could only suspect gives way to what the race pass saw."""
-    return review_advice(races, model, [fix for fix in fixes if fix.rule.name != _GUESSES_RACES])
-
-
 def _untimed(trace: Trace, settings: Settings) -> Diagnosis:
     """A race pass slows every launch, so none of its times are reported."""
-    inspected = collect(settings, None, "inspect", trace, whole_trace(trace) if len(trace.ops) else None)
+    inspected = inspected_fixes(trace, whole_trace(trace) if len(trace.ops) else None, settings)
     window = Window(None, "whole trace", (), (), None, None)
     findings = ranked(unpriced(fix) for fix in inspected)
     return Diagnosis(
@@ -71,7 +65,7 @@ def _untimed(trace: Trace, settings: Settings) -> Diagnosis:
 def _with_races(diagnosis: Diagnosis, races: Races, settings: Settings, withheld: str) -> Diagnosis:
     found: list[tuple[Finding, RaceProposal]] = [
         (replace(unpriced(fix), also_at=proposal.also_at), proposal)
-        for fix in collect(settings, None, "check", races)
+        for fix in checked_fixes(races, settings)
         for proposal in fix.proposals
         if isinstance(proposal, RaceProposal)
     ]

@@ -24,5 +24,5 @@ def explain(rule: Annotated[str | None, typer.Argument(metavar="RULE", help="Suc
         width = max(map(len, rules))
         groups: dict[str, list[tuple[str, str]]] = {}
         for one in rules.values():
-            groups.setdefault(one.group, []).append((one.name.ljust(width + 1), one.summary))
+            groups.setdefault(one.group.value, []).append((one.name.ljust(width + 1), one.summary))
         show(paragraphs([[line(group.capitalize()), labelled(rows, indent=2)] for group, rows in groups.items()]))

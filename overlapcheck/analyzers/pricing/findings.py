@@ -10,34 +10,14 @@ from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Finding, Loca
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import locations
-from overlapcheck.analyzers.pricing.ignores import commented_places, silences
 from overlapcheck.analyzers.pricing.pricing import NOTE_SHARE, WARNING_SHARE, Fix, Pricer
 from overlapcheck.analyzers.proposals.proposals import Proposal, Role, per_step
-from overlapcheck.analyzers.rules import Rule, all_rules
-from overlapcheck.analyzers.settings import Settings
 
 _MOST_EVIDENCE = 200
 _SHORTCUT_SHARE = 0.1
 
 
-def collect(settings: Settings, model: Model | None, hook: str, *arguments: object) -> list[Fix]:
-    """Every rule's proposals from one hook, but for those that the user has silenced."""
-    has_comments = model is None or bool(commented_places(model.trace))
-    return [
-        Fix(rule, (proposal,))
-        for rule in all_rules().values()
-        if rule.name not in settings.ignore
-        for proposal in rule.proposals(hook, *arguments)
-        if not (has_comments and _silenced(rule, proposal, model))
-    ]
-
-
-def _silenced(rule: Rule, proposal: Proposal, model: Model | None) -> bool:
-    places = [*_places([proposal], model)[:1], *(participant.location for participant in proposal.participants)]
-    return any(silences(place, rule.name) for place in places)
-
-
-def _places(proposals: Sequence[Proposal], model: Model | None) -> list[Location]:
+def places_of(proposals: Sequence[Proposal], model: Model | None) -> list[Location]:
     places: dict[str, Location] = {}
     for proposal in proposals:
         found = [proposal.location] if proposal.location else locations(model, proposal.calls) if model else []
@@ -47,16 +27,16 @@ def _places(proposals: Sequence[Proposal], model: Model | None) -> list[Location
 
 
 def unpriced(fix: Fix, model: Model | None = None, typical: int = 0) -> Finding:
-    first, places = fix.proposals[0], _places(fix.proposals, model)
+    first, places = fix.lead, places_of(fix.proposals, model)
     counts = (p.count or (per_step(model, p.calls) if model else 1) for p in fix.proposals)
     proven = all(proposal.confidence == Confidence.PROVEN for proposal in fix.proposals)
     return Finding(
         rule=fix.rule.name,
-        group=fix.rule.group,
+        group=fix.rule.group.value,
         severity=first.severity,
         confidence=Confidence.PROVEN if proven else Confidence.LIKELY,
         message=first.message,
-        fix=first.remedy.text,
+        fix=first.remedy.full_text,
         example=first.remedy.example,
         location=places[0],
         also_at=tuple(place for place in places[1:] if place.file or not places[0].file),
@@ -68,6 +48,8 @@ def unpriced(fix: Fix, model: Model | None = None, typical: int = 0) -> Finding:
 
 
 def warnings_of(pricer: Pricer, warnings: Sequence[Fix], typical: int) -> Iterator[Finding]:
+    without_each = ([other for other in warnings if other != fix] for fix in warnings)
+    pricer.prepare(without_each, (Outlook.BEST, Outlook.WORST))
     for number, fix in enumerate(warnings):
         saving, *ends = (
             max(pricer.saving_ns(fix, warnings, outlook), 0) / 1e6
@@ -84,8 +66,9 @@ def extras_of(
 ) -> Iterator[Finding]:
     """What is outside the prediction, priced on top of the warnings' fixes."""
     window_ns = pricer.time_ns([])
+    pricer.prepare([*warnings, fix] for fix in fixes if fix.lead.role is not Role.FACT)
     for fix in fixes:
-        role = fix.proposals[0].role
+        role = fix.lead.role
         saving_ns = 0 if role is Role.FACT else pricer.saving_ns(fix, warnings)
         if saving_ns >= (NOTE_SHARE if role is Role.FIX else WARNING_SHARE) * window_ns:
             ceiling = role is Role.CEILING
@@ -103,7 +86,7 @@ def extras_of(
             finding = unpriced(fix, pricer.model, typical)
             message = f"{finding.message} Only some steps or processes are affected, so the saving is a mean."
             yield replace(finding, message=message, saving_ms=mean_ns / 1e6)
-        elif role is Role.FACT or fix.proposals[0].stands:
+        elif role is Role.FACT or fix.lead.always_reported:
             yield unpriced(fix, pricer.model, typical)
 
 

@@ -35,6 +35,10 @@ class Fix:
     rule: Rule
     proposals: tuple[Proposal, ...]
 
+    @property
+    def lead(self) -> Proposal:
+        return self.proposals[0]
+
 
 class Pricer:
     """Replays sets of fixes, each set once."""
@@ -70,7 +74,7 @@ class Pricer:
         return self._times[self._key(fixes, outlook)]
 
     def prepare(self, sets: Iterable[Sequence[Fix]], outlooks: Sequence[Outlook] = (Outlook.EXPECTED,)) -> None:
-        """Replays, two at a time, sets whose times are about to be asked for."""
+        """Replays, two at a time, sets whose times are about to be asked for. That only makes the asking faster."""
         wanted = [(fixes, outlook) for fixes in sets for outlook in outlooks]
         for fixes, _ in wanted:
             self.edits(fixes)
@@ -122,7 +126,7 @@ def choose_warnings(pricer: Pricer, by_rule: Sequence[Fix], window_ns: float) ->
 
 def _unblocks(fix: Fix) -> bool:
     """It only lets the same work overlap. Merging or capturing work leaves too rough a remainder to judge others by."""
-    return fix.rule.module.GROUP in (Group.PINNED, Group.EARLY_SYNCS, Group.SERIALIZATION)
+    return fix.rule.group in (Group.PINNED, Group.EARLY_SYNCS, Group.SERIALIZATION)
 
 
 def split_by_place(pricer: Pricer, fix: Fix, others: Sequence[Fix], window_ns: float) -> list[Fix]:

@@ -4,8 +4,9 @@ The two runs are matched by place: the n-th call at a line in one is the n-th ca
 that the advice would lift are taken out of the race pass's ordering, and whatever loses its order is what they protect.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import assert_never
 
 import numpy as np
 import polars as pl
@@ -24,12 +25,11 @@ from overlapcheck.analyzers.races.conflicts import Standing, range_standing
 from overlapcheck.analyzers.races.dependences import Pairs, dependences
 from overlapcheck.analyzers.races.judgement import Races
 from overlapcheck.analyzers.races.memory import Memory
+from overlapcheck.analyzers.rules import Lifts
 from overlapcheck.analyzers.window.activity import QUERIES, WAITS
 from overlapcheck.trace.kinds import CallKind, OpKind
 from overlapcheck.trace.model import Trace
 
-_LIFTS_WAITS = ("early-sync", "broad-sync", "blocking-copy")
-_SPLITS_STREAM, _LIFTS_BARRIER = "single-stream", "default-stream-barrier"
 _DEFER = (
     "So the wait cannot simply go. Defer it: submit the next chunk first, then wait for this chunk's own event just "
     "before that use. Or design it away, by moving that work to the GPU or after the loop."
@@ -53,18 +53,15 @@ class _Flow:
 
 
 def review_advice(races: Races, model: Model, fixes: Sequence[Fix]) -> list[Fix]:
-    """Proves, rewords or withdraws the proposals that take chunks for independent."""
-    if not any(fix.rule.name in (*_LIFTS_WAITS, _SPLITS_STREAM, _LIFTS_BARRIER) for fix in fixes):
-        return list(fixes)
-    about_waits = (p for fix in fixes if fix.rule.name in _LIFTS_WAITS for p in fix.proposals)
+    """Proves, rewords or withdraws the proposals that take chunks for independent, and drops guesses at races."""
+    fixes = [fix for fix in fixes if not fix.rule.guesses_races]
+    if all(fix.rule.lifts is Lifts.NOTHING for fix in fixes):
+        return fixes
+    about_waits = (p for fix in fixes if fix.rule.lifts is Lifts.HOST_WAITS for p in fix.proposals)
     reviewer = _Reviewer(races, model, [proposal for proposal in about_waits if proposal.role is Role.FIX])
-    checks = dict.fromkeys(_LIFTS_WAITS, reviewer.wait) | {
-        _SPLITS_STREAM: reviewer.stream,
-        _LIFTS_BARRIER: reviewer.barrier,
-    }
     reviewed = []
     for fix in fixes:
-        check = checks.get(fix.rule.name)
+        check = reviewer.check_for(fix.rule.lifts)
         proposals = tuple(filter(None, map(check, fix.proposals))) if check else fix.proposals
         reviewed += [Fix(fix.rule, proposals)] if proposals else []
     return reviewed
@@ -97,6 +94,18 @@ class _Reviewer:
         asked = where(self.in_step & self._spans(self.lifted))
         self.exposed = mask_of(asked[~graph.precedes(self.before[asked], self.after[asked])], len(self.before))
 
+    def check_for(self, lifts: Lifts | None) -> Callable[[Proposal], Proposal | None] | None:
+        match lifts:
+            case Lifts.HOST_WAITS:
+                return self.wait
+            case Lifts.STREAM_ORDER:
+                return self.stream
+            case Lifts.DEFAULT_STREAM_BARRIER:
+                return self.barrier
+            case Lifts.NOTHING | None:
+                return None
+        assert_never(lifts)
+
     def wait(self, proposal: Proposal) -> Proposal | None:
         memory, flow = self.memory, self.flow
         mine = pick(memory.order.nodes.exit, self.twin[proposal.calls])
@@ -115,7 +124,7 @@ class _Reviewer:
         if (sure & flow.forward).any():
             producer, consumer = self._subjects(sure & flow.forward)
             edge = f"It orders {producer} before {consumer}, so put an event between those two."
-            proposal = replace(proposal, remedy=Remedy(f"{proposal.remedy.text} {edge}", proposal.remedy.example))
+            proposal = replace(proposal, remedy=replace(proposal.remedy, text=f"{proposal.remedy.text} {edge}"))
         near = self._covered_by(mine)
         if (exposed & (flow.doubtful | flow.reuses)).any() or self._host_may_use(near):
             return proposal
@@ -235,8 +244,8 @@ class _Reviewer:
                 f"The chunks' kernels share the {shared}: give each chunk its own, "
                 "or order the kernels with an event if it carries state."
             )
-        rest = Remedy(proposal.remedy.text.removeprefix(DOUBLE_BUFFER).strip(), proposal.remedy.example)
-        return replace(proposal, remedy=rest.after(first))
+        rest = proposal.remedy.text.removeprefix(DOUBLE_BUFFER).strip()
+        return replace(proposal, remedy=replace(proposal.remedy, text=rest, buffering=first))
 
     def _proven(self, proposal: Proposal, calls: Ints, near: Ints, remark: str) -> Proposal:
         """Only where both runs made the same calls, and every operation's accesses are known."""

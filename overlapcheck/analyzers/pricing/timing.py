@@ -1,27 +1,23 @@
 """Diagnoses a run's timing: why the GPU waited, what to change, and what that wins."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from overlapcheck.analyzers.base.arrays import mask_of
-from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Floor, PlanStep, Window
-from overlapcheck.analyzers.model.links import Outlook
+from overlapcheck.analyzers.diagnosis import Diagnosis, Window
 from overlapcheck.analyzers.model.model import Model, Steps, build_model
 from overlapcheck.analyzers.pricing.findings import (
-    collect,
-    extras_of,
     ranked,
-    shortcuts_of,
-    spread,
     unpriced,
-    warnings_of,
 )
-from overlapcheck.analyzers.pricing.pricing import NOTE_SHARE, Fix, Pricer, choose_warnings, plan_steps, throttled_ns
+from overlapcheck.analyzers.pricing.hooks import inspected_fixes, proposed_fixes
+from overlapcheck.analyzers.pricing.outcome import facts_only, price
+from overlapcheck.analyzers.pricing.pricing import Fix, Pricer
 from overlapcheck.analyzers.pricing.timeline import build_timeline, spans_ns
 from overlapcheck.analyzers.pricing.verdicts import (
+    abstain,
     conclude,
     describe_limit,
     distortions,
@@ -30,9 +26,7 @@ from overlapcheck.analyzers.pricing.verdicts import (
     reason_to_abstain,
     trace_caveats,
 )
-from overlapcheck.analyzers.proposals.proposals import Role
-from overlapcheck.analyzers.replay.critical_path import CriticalPath, critical_path, floor_of
-from overlapcheck.analyzers.replay.replay import edited_work
+from overlapcheck.analyzers.replay.critical_path import critical_path
 from overlapcheck.analyzers.replay.usage import measure_usage
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.analyzers.window.activity import gather_activity
@@ -41,8 +35,6 @@ from overlapcheck.trace.kinds import OpKind
 from overlapcheck.trace.model import Trace
 
 Review = Callable[[Model, list[Fix]], list[Fix]]
-_SATURATED = 0.85
-_THROTTLING = "With the fixes the GPU hardly rests, and its power limit can slow heavy kernels. The range allows 12%."
 
 
 def diagnose_timing(trace: Trace, settings: Settings, review: Review | None = None) -> Diagnosis:
@@ -57,26 +49,10 @@ def diagnose_timing(trace: Trace, settings: Settings, review: Review | None = No
 
 
 def _without_work(trace: Trace, settings: Settings, selection: Selection | None, reason: str) -> Diagnosis:
-    findings = ranked(unpriced(fix) for fix in collect(settings, None, "inspect", trace, selection))
+    findings = ranked(unpriced(fix) for fix in inspected_fixes(trace, selection, settings))
     window = Window(settings.range, selection.description if selection else "no window", (), (), None, None)
-    verdict, headline = conclude(findings, reason, window, "", None)
+    verdict, headline = abstain(findings, reason)
     return Diagnosis(trace, verdict, headline, None, window, findings=findings, caveats=tuple(trace_caveats(trace)))
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    """What the rules' proposals come to."""
-
-    findings: list[Finding]
-    path: CriticalPath
-    limit: str
-    """The path and the bottleneck once the fixes are in."""
-    warnings: Sequence[Fix] = ()
-    predicted_ms: float | None = None
-    predicted_range_ms: tuple[float, float] | None = None
-    plan: tuple[PlanStep, ...] = ()
-    floor: Floor | None = None
-    caveats: tuple[str, ...] = ()
 
 
 def _diagnose_model(model: Model, settings: Settings, review: Review | None) -> Diagnosis:
@@ -86,28 +62,28 @@ def _diagnose_model(model: Model, settings: Settings, review: Review | None) -> 
         measuring = pool.submit(measure_usage, model, steps)
         path = critical_path(model, pricer.schedule([]), as_recorded=True)
         window = _window(model, steps, pricer.time_ns([]))
-        proposed = collect(settings, model, "propose", model)
+        proposed = proposed_fixes(model, settings)
     usage = measuring.result()
     proposed = review(model, proposed) if review else proposed
     abstention = reason_to_abstain(model, usage.devices, steps.median_ns, pricer.time_ns([]))
     if abstention:
-        facts = [fix for fix in _at_limit(proposed, path.bottleneck) if fix.proposals[0].role is Role.FACT]
-        outcome = _Outcome([unpriced(fix, model, _typical(steps)) for fix in facts], path, path.bottleneck)
+        outcome = facts_only(model, proposed, _typical(steps), path)
     else:
-        outcome = _price(pricer, proposed, steps, path)
+        outcome = price(pricer, proposed, _typical(steps), path)
         if not outcome.warnings and (abstention := reason_not_to_clear(model)):
             outcome = replace(outcome, predicted_ms=None)
-    inspected = collect(settings, None, "inspect", trace, model.activity.selection)
+    inspected = inspected_fixes(trace, model.activity.selection, settings)
     findings = ranked([*map(unpriced, inspected), *outcome.findings])
     window = replace(window, predicted_ms=outcome.predicted_ms, predicted_range_ms=outcome.predicted_range_ms)
-    limit = None if abstention else outcome.limit
-    healthy = describe_limit(model, outcome.limit, outcome.path, findings)
-    verdict, headline = conclude(findings, abstention, window, healthy, limit)
+    if abstention:
+        verdict, headline = abstain(findings, abstention)
+    else:
+        verdict, headline = conclude(findings, window, describe_limit(model, outcome.limit, outcome.path, findings))
     return Diagnosis(
         trace=trace,
         verdict=verdict,
         headline=headline,
-        bottleneck=limit,
+        bottleneck=None if abstention else outcome.limit,
         window=window,
         devices=usage.devices,
         findings=findings,
@@ -117,48 +93,6 @@ def _diagnose_model(model: Model, settings: Settings, review: Review | None) -> 
         caveats=(*outcome.caveats, *distortions(model, path), *trace_caveats(trace)),
         timeline=build_timeline(model, pricer, outcome.warnings, usage, path),
     )
-
-
-def _price(pricer: Pricer, proposed: Sequence[Fix], steps: Steps, recorded_path: CriticalPath) -> _Outcome:
-    candidates = _by_rule([fix for fix in proposed if fix.proposals[0].role is Role.FIX])
-    warnings, minor = choose_warnings(pricer, candidates, steps.median_ns)
-    path = critical_path(pricer.model, pricer.schedule(warnings)) if warnings else recorded_path
-    predicted_ms, floor = pricer.time_ns(warnings) / 1e6, _floor(pricer, warnings)
-    # An engine that is nearly always busy is the limit, even where the host only just keeps up with it.
-    limit = floor.resource if floor and floor.time_ms >= _SATURATED * predicted_ms else path.bottleneck
-    shortcuts = shortcuts_of(pricer, minor, _typical(steps)) if warnings else {}
-    minor = [fix for fix in minor if fix not in shortcuts]
-    if (
-        max(time(warnings) - time(candidates) for time in (pricer.time_ns, pricer.mean_ns))
-        < NOTE_SHARE * steps.median_ns
-    ):
-        minor = [fix for fix in minor if fix.proposals[0].stands]  # all together, they are not worth a note
-    extras = _at_limit([*minor, *(fix for fix in proposed if fix.proposals[0].role is not Role.FIX)], limit)
-    pricer.prepare([*warnings, fix] for fix in extras if fix.proposals[0].role is not Role.FACT)
-    without_each = ([other for other in warnings if other != fix] for fix in warnings)
-    pricer.prepare([warnings, *without_each], (Outlook.BEST, Outlook.WORST))
-    throttled = throttled_ns(pricer, warnings)
-    ends_ns = pricer.time_ns(warnings, Outlook.BEST), throttled or pricer.time_ns(warnings, Outlook.WORST)
-    return _Outcome(
-        findings=[
-            *warnings_of(pricer, warnings, _typical(steps)),
-            *shortcuts.values(),
-            *extras_of(pricer, extras, warnings, _typical(steps), limit == "host"),
-        ],
-        path=path,
-        limit=limit,
-        warnings=warnings,
-        predicted_ms=predicted_ms,
-        predicted_range_ms=spread(predicted_ms, [ns / 1e6 for ns in ends_ns]),
-        plan=tuple(PlanStep(tuple(map(warnings.index, step)), ns / 1e6) for step, ns in plan_steps(pricer, warnings)),
-        floor=floor,
-        caveats=(_THROTTLING,) if throttled else (),
-    )
-
-
-def _at_limit(fixes: Sequence[Fix], limit: str) -> list[Fix]:
-    """Leaves out what only matters under another bottleneck."""
-    return [fix for fix in fixes if fix.proposals[0].limit in (None, limit)]
 
 
 def _window(model: Model, steps: Steps, replayed_ns: float) -> Window:
@@ -183,18 +117,3 @@ def _typical(steps: Steps) -> int:
     distance = np.abs(steps.time_ns - steps.median_ns)
     near = np.flatnonzero(distance <= max(0.01 * steps.median_ns, distance.min()))
     return int(near[1] if near[0] == 0 and len(near) > 1 else near[0])
-
-
-def _by_rule(fixes: Sequence[Fix]) -> list[Fix]:
-    rules = dict.fromkeys(fix.rule for fix in fixes)
-    return [Fix(rule, tuple(p for fix in fixes if fix.rule is rule for p in fix.proposals)) for rule in rules]
-
-
-def _floor(pricer: Pricer, warnings: Sequence[Fix]) -> Floor | None:
-    model, edits = pricer.model, pricer.edits(warnings)
-    share = model.engines.share
-    for edit in edits:
-        share = np.where(mask_of(edit.fill_engine, len(share)), 1, share)
-    floor = floor_of(model, edited_work(model, edits), share)
-    # Where instances overlap, their completions can bunch up, and the median period fall below one instance's work.
-    return floor and replace(floor, time_ms=min(floor.time_ms, pricer.time_ns(warnings) / 1e6))

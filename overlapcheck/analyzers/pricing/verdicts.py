@@ -1,6 +1,7 @@
 """Says what a diagnosis comes to, when to abstain, and what the reader should know besides."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -61,62 +62,98 @@ def reason_not_to_clear(model: Model) -> str | None:
     return None
 
 
-def conclude(
-    findings: Sequence[Finding], abstention: str | None, window: Window, healthy: str, limit: str | None
-) -> tuple[Verdict, str]:
-    """`healthy` is the sentence for a program with nothing to fix."""
+@dataclass(frozen=True)
+class Limit:
+    """What bounds the program once its fixes are in."""
+
+    resource: str
+    remark: str = ""
+    """What follows from that, as a sentence."""
+
+    def __str__(self) -> str:
+        return _LIMITS.get(self.resource, self.resource)
+
+
+def conclude(findings: Sequence[Finding], window: Window, limit: Limit) -> tuple[Verdict, str]:
+    """The verdict on a trace that could be judged."""
+    if unsafe := _unsafe(findings):
+        return unsafe
+    if not any(finding.severity == Severity.WARNING for finding in findings):
+        return Verdict.HEALTHY, f"Healthy, limited by {limit}. {limit.remark}".strip()
+    if not any(finding.fix_id is not None for finding in findings):  # only host time can warn without a price
+        return Verdict.FIXABLE, f"Fixable on the host. {limit.remark}".strip()
+    if not window.measured_ms or not window.predicted_ms:
+        return Verdict.FIXABLE, "Fixable: with the fixes, most instances run wholly beside their neighbours."
+    before, after = duration(window.measured_ms * 1e6), duration(window.predicted_ms * 1e6)
+    speed_up = window.measured_ms / window.predicted_ms
+    gain = f"{before} can become {after} ({speed_up:.{1 if speed_up >= 1.2 else 2}f}×)"
+    return Verdict.FIXABLE, f"Fixable: {gain}, then limited by {limit}."
+
+
+def abstain(findings: Sequence[Finding], reason: str) -> tuple[Verdict, str]:
+    """The verdict on a trace that could not be judged. An error stands all the same."""
+    return _unsafe(findings) or (Verdict.INCONCLUSIVE, f"Inconclusive, because {reason}")
+
+
+def _unsafe(findings: Sequence[Finding]) -> tuple[Verdict, str] | None:
     errors = [finding for finding in findings if finding.severity == Severity.ERROR]
     if errors:
         rules = " and ".join(dict.fromkeys(finding.rule for finding in errors))
         sure = any(finding.confidence == Confidence.PROVEN for finding in errors)
         opening = "Unsafe" if sure else "Probably unsafe"
         return Verdict.UNSAFE, f"{opening}: the results may be wrong ({rules}). Mend that before you trust any timing."
-    if abstention:
-        return Verdict.INCONCLUSIVE, f"Inconclusive, because {abstention}"
-    if not any(finding.severity == Severity.WARNING for finding in findings):
-        return Verdict.HEALTHY, healthy
-    if not any(finding.fix_id is not None for finding in findings):
-        return Verdict.FIXABLE, healthy.replace("Healthy, limited by the host.", "Fixable on the host.")
-    if not window.measured_ms or not window.predicted_ms:
-        return Verdict.FIXABLE, "Fixable: with the fixes, most instances run wholly beside their neighbours."
-    before, after = duration(window.measured_ms * 1e6), duration(window.predicted_ms * 1e6)
-    speed_up = window.measured_ms / window.predicted_ms
-    gain = f"{before} can become {after} ({speed_up:.{1 if speed_up >= 1.2 else 2}f}×)"
-    return Verdict.FIXABLE, f"Fixable: {gain}, then limited by {_LIMITS.get(limit or '', limit)}."
+    return None
 
 
-def describe_limit(model: Model, limit: str, path: CriticalPath, findings: Sequence[Finding]) -> str:
-    """The sentence for a program that no fix here would speed up."""
-    ops, activity = model.ops, model.activity
-    sentence = f"Healthy, limited by {_LIMITS.get(limit, limit)}."
+def describe_limit(model: Model, resource: str, path: CriticalPath, findings: Sequence[Finding]) -> Limit:
+    """With the first remark that applies to a program that no fix here would speed up."""
     if len(model.calls_in_window(model.waits.feedback & ~model.waits.ends_step)) >= model.instances:
-        return f"{sentence} Streams cannot help: each download decides the next upload."
-    if limit == "host":
-        if path.outside_share >= 0.5:
-            share = f"{path.outside_share:.0%} of the {'step' if model.instances > 1 else 'time'}"
-            return f"{sentence} Streams cannot help: the host is busy outside CUDA for {share}."
-        return f"{sentence} Streams cannot help: the GPU finishes work as fast as the host submits it."
+        return Limit(resource, "Streams cannot help: each download decides the next upload.")
+    if resource == "host":
+        return Limit(resource, _host_remark(model, path))
+    remark = _further_change(path, findings) or _foreign_work(model, path) or _exposed_communication(path)
+    return Limit(resource, remark or (_kernel_remark(model) if resource == "compute" else ""))
+
+
+def _host_remark(model: Model, path: CriticalPath) -> str:
+    if path.outside_share >= 0.5:
+        share = f"{path.outside_share:.0%} of the {'step' if model.instances > 1 else 'time'}"
+        return f"Streams cannot help: the host is busy outside CUDA for {share}."
+    return "Streams cannot help: the GPU finishes work as fast as the host submits it."
+
+
+def _further_change(path: CriticalPath, findings: Sequence[Finding]) -> str | None:
     best = max(findings, key=lambda finding: finding.saving_ms or 0, default=None)
     if best and best.saving_ms and best.saving_ms * 1e6 >= 0.1 * sum(path.mean_ns.values()):
-        return f"{sentence} A further change could win up to {duration(best.saving_ms * 1e6)}: see {best.rule}."
-    own = model.engines.work * (ops.instance >= 0)
-    computing = own * activity.ops_of(OpKind.KERNEL, OpKind.GRAPH)
+        return f"A further change could win up to {duration(best.saving_ms * 1e6)}: see {best.rule}."
+    return None
+
+
+def _foreign_work(model: Model, path: CriticalPath) -> str | None:
+    ops = model.ops
     foreign = path.op[(path.op >= 0) & (ops.instance[path.op] < 0)]
     beside_ns = model.window.within(ops.start[foreign], ops.end[foreign]).sum()
     if beside_ns > 0.3 * model.window.total_ns:
-        return f"{sentence} It mostly waits for work that was submitted outside the window."
-    talking = path.mean_ns.get("communication", 0) / max(sum(path.mean_ns.values()), 1)
-    if talking >= 0.03:
-        return f"{sentence} Communication that no kernel hides takes {talking:.0%} of the time."
-    few_copies = own[activity.ops_of(*TRANSFERS)].sum() < 0.03 * computing.sum()
-    if limit == "compute" and few_copies and computing[model.engines.share >= 1].sum() > 0.9 * computing.sum():
-        return f"{sentence} Streams cannot help: each kernel fills the GPU."
-    used = float((computing * model.engines.share).sum() / max(model.recorded_ns, 1))
-    if limit == "compute" and used < 0.25 and computing.sum() < 1.2 * model.recorded_ns:
-        return (
-            f"{sentence} Its kernels use {max(used, 0.01):.0%} of the GPU, so independent ones could run side by side."
-        )
-    return sentence
+        return "It mostly waits for work that was submitted outside the window."
+    return None
+
+
+def _exposed_communication(path: CriticalPath) -> str | None:
+    share = path.mean_ns.get("communication", 0) / max(sum(path.mean_ns.values()), 1)
+    return f"Communication that no kernel hides takes {share:.0%} of the time." if share >= 0.03 else None
+
+
+def _kernel_remark(model: Model) -> str:
+    activity, share = model.activity, model.engines.share
+    work_ns = model.engines.work * (model.ops.instance >= 0)
+    computing_ns = work_ns * activity.ops_of(OpKind.KERNEL, OpKind.GRAPH)
+    few_copies = work_ns[activity.ops_of(*TRANSFERS)].sum() < 0.03 * computing_ns.sum()
+    if few_copies and computing_ns[share >= 1].sum() > 0.9 * computing_ns.sum():
+        return "Streams cannot help: each kernel fills the GPU."
+    used = float((computing_ns * share).sum() / max(model.recorded_ns, 1))
+    if used < 0.25 and computing_ns.sum() < 1.2 * model.recorded_ns:
+        return f"Its kernels use {max(used, 0.01):.0%} of the GPU, so independent ones could run side by side."
+    return ""
 
 
 def trace_caveats(trace: Trace) -> Iterator[str]:

@@ -42,9 +42,15 @@ class Role(Enum):
 class Remedy:
     text: str
     example: str | None = None
+    buffering: str | None = None
+    """What must change first about a buffer that the chunks share. A race pass can word it more exactly."""
 
     def after(self, first: str) -> "Remedy":
-        return Remedy(f"{first} {self.text}", self.example)
+        return Remedy(f"{first} {self.full_text}", self.example)
+
+    @property
+    def full_text(self) -> str:
+        return f"{self.buffering} {self.text}" if self.buffering else self.text
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +66,7 @@ class Proposal:
     severity: Severity = Severity.NOTE
     confidence: Confidence = Confidence.LIKELY
     assumptions: tuple[str, ...] = ()
-    stands: bool = False
+    always_reported: bool = False
     """Report it as a note even if its edit wins nothing."""
     limit: str | None = None
     """Report it only where this resource is the limit once the fixes are in. Not for a `Role.FIX`."""

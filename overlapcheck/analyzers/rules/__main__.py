@@ -19,9 +19,10 @@ This page is made from the rules' docstrings by `python -m overlapcheck.analyzer
 
 def manual() -> str:
     rules = all_rules().values()
-    text = _INTRODUCTION + "".join(f"| [`{r.name}`](#{r.name}) | {r.group} | {r.summary} |\n" for r in rules)
+    text = _INTRODUCTION + "".join(f"| [`{r.name}`](#{r.name}) | {r.group.value} | {r.summary} |\n" for r in rules)
     for group, members in groupby(rules, key=lambda rule: rule.group):
-        text += f"\n## {group.capitalize()}\n" + "".join(f"\n### {rule.name}\n\n{rule.page}\n" for rule in members)
+        text += f"\n## {group.value.capitalize()}\n"
+        text += "".join(f"\n### {rule.name}\n\n{rule.page}\n" for rule in members)
     return text
 
 

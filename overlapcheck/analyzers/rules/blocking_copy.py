@@ -23,9 +23,9 @@ from overlapcheck.analyzers.model.places import by_place
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
 from overlapcheck.analyzers.proposals.wait_edits import held_up, independence, lift, on_borrowed_stream, with_buffers
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import CallKind, Library
 
-GROUP = Group.EARLY_SYNCS
 REMEDIES = {
     Library.PYCUDA: Remedy(
         "Use the `_async` copy on a stream (`In`, `Out`, `get` and `set` block), and wait once, where it is used.",
@@ -70,3 +70,6 @@ def _made_asynchronous(model: Model, calls: Ints) -> Edit:
     fences = (edges.kind == Edge.BARRIER) & (leaving[edges.source] | leaving[edges.target])
     turns = model.edges_into(model.nodes.of_op[moved & (model.flow.separable_from >= 0)], Edge.STREAM)
     return replace(edit, drop=np.concatenate([edit.drop, where(fences), turns]))
+
+
+RULE = Rule(__name__, __doc__, Group.EARLY_SYNCS, propose=propose, lifts=Lifts.HOST_WAITS)

@@ -27,8 +27,8 @@ from overlapcheck.analyzers.proposals.wait_edits import (
     with_buffers,
 )
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 
-GROUP = Group.EARLY_SYNCS
 _NARROWER = Remedy("Keep a wait here, but for the stream or event whose result the host needs.")
 
 
@@ -53,3 +53,6 @@ def propose(model: Model) -> Iterator[Proposal]:
             Edit(drop=waits[model.nodes.kind[model.edges.source[waits]] == Node.DRAIN]),
             assumptions=("The host needs only the work that it submitted last.",),
         )
+
+
+RULE = Rule(__name__, __doc__, Group.EARLY_SYNCS, propose=propose, lifts=Lifts.HOST_WAITS)

@@ -20,9 +20,9 @@ from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.causes import Race
 from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races
+from overlapcheck.analyzers.rules import Rule
 from overlapcheck.trace.kinds import Library
 
-GROUP = Group.STALE
 EXAMPLES = {
     Library.PYCUDA: "done.record(user)\nowner.wait_for_event(done)",
     Library.CUPY: "owner.wait_event(user.record())",
@@ -86,3 +86,6 @@ def _unpooled(races: Races, race: Race) -> Proposal:
     message = f"Stream-ordered memory is freed on {owner} while {work} may still be using it on {user}."
     text = f"Record an event on {user} after {work}, and make {owner} wait for it before the free{there}."
     return races.proposal(race, message, Remedy(text, EXAMPLES.get(library)), wording.location_of(memory, other), freed)
+
+
+RULE = Rule(__name__, __doc__, Group.STALE, check=check)

@@ -23,9 +23,9 @@ from overlapcheck.analyzers.model.slowdown import slowed_by_company
 from overlapcheck.analyzers.model.sync_domains import find_interference
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import OpKind
 
-GROUP = Group.SLOWER
 _WORTH_A_NOTE = 0.05
 """Of the window."""
 
@@ -55,9 +55,14 @@ def propose(model: Model) -> Iterator[Proposal]:
         remedy = Remedy(
             "Expect no gain from overlapping these kernels. Run them in turn, or beside work with another limit."
         )
-        yield Proposal(message, remedy, calls[calls >= 0], slowed, _in_turn(model, slowed, alone_ns), stands=True)
+        yield Proposal(
+            message, remedy, calls[calls >= 0], slowed, _in_turn(model, slowed, alone_ns), always_reported=True
+        )
 
 
 def _in_turn(model: Model, slowed: Ints, alone_ns: Floats) -> Edit:
     nodes = model.nodes.of_op[slowed]
     return Edit(scale=((nodes, alone_ns / np.maximum(model.work[nodes], 1)),), fill_engine=slowed)
+
+
+RULE = Rule(__name__, __doc__, Group.SLOWER, propose=propose, lifts=Lifts.NOTHING, explains_slowdown=True)

@@ -22,10 +22,10 @@ from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import Library
 
-GROUP = Group.SERIALIZATION
 _MUCH_SMALLER = 20
 _BREADTH = "Issue breadth first: every chunk's upload, then every kernel, then every download."
 _PYTHON = Remedy(
@@ -86,3 +86,6 @@ def propose(model: Model) -> Iterator[Proposal]:
             if (starts.ready[small] <= starts.submitted[small]).all()
             else Confidence.LIKELY,
         )
+
+
+RULE = Rule(__name__, __doc__, Group.SERIALIZATION, propose=propose, lifts=Lifts.NOTHING)

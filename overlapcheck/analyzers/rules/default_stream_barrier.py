@@ -22,9 +22,9 @@ from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
 from overlapcheck.analyzers.proposals.wait_edits import on_borrowed_stream
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import Library, StreamKind
 
-GROUP = Group.SERIALIZATION
 _MOVE = "Put this operation on its chunk's stream, and create the streams as non-blocking."
 REMEDIES = {
     Library.PYCUDA: Remedy(
@@ -67,3 +67,6 @@ def _lifted(model: Model, barriers: Ints, fence: Ints, other: Ints, role: Role) 
         role,
         assumptions=("The default-stream work concerns only the chunk beside it.",),
     )
+
+
+RULE = Rule(__name__, __doc__, Group.SERIALIZATION, propose=propose, lifts=Lifts.DEFAULT_STREAM_BARRIER)

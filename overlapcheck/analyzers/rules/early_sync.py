@@ -31,10 +31,10 @@ from overlapcheck.analyzers.proposals.wait_edits import (
     value_reads,
     with_buffers,
 )
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import WAITS
 from overlapcheck.trace.kinds import CallKind, Library
 
-GROUP = Group.EARLY_SYNCS
 _DEFER = "Submit every chunk first, then wait once where the results are used."
 REMEDIES = {
     Library.PYCUDA: Remedy(
@@ -91,3 +91,6 @@ def propose(model: Model) -> Iterator[Proposal]:
             lift(model, guards),
             Role.OPTION,
         )
+
+
+RULE = Rule(__name__, __doc__, Group.EARLY_SYNCS, propose=propose, lifts=Lifts.HOST_WAITS)

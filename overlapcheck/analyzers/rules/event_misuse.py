@@ -17,9 +17,9 @@ from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races
+from overlapcheck.analyzers.rules import Rule
 from overlapcheck.trace.kinds import Library
 
-GROUP = Group.STALE
 IN_ORDER = {
     Library.PYCUDA: "done.record(producer)  # first\nconsumer.wait_for_event(done)",
     Library.CUPY: "done.record(producer)  # first\nconsumer.wait_event(done)",
@@ -62,3 +62,6 @@ def check(races: Races) -> Iterator[Proposal]:
             remedy = Remedy(text, ONE_EACH.get(library))
             steps.insert(1, wording.step(memory, "later record", "the record that the wait binds to", overwrite))
         yield races.proposal(race, f"{message} {unordered}", remedy, steps[-1].location, *steps)
+
+
+RULE = Rule(__name__, __doc__, Group.STALE, check=check)

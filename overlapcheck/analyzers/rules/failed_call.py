@@ -16,11 +16,11 @@ from overlapcheck.analyzers.base.phrases import times
 from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Severity
 from overlapcheck.analyzers.model.places import call_location
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
+from overlapcheck.analyzers.rules import Rule
 from overlapcheck.analyzers.window.windows import Selection
 from overlapcheck.trace.kinds import NOT_READY, CallKind, Library
 from overlapcheck.trace.model import Trace
 
-GROUP = Group.OTHER
 _NO_CONTEXT = [4, 201, 709]
 """What calls return while a process starts or shuts down."""
 _MOST_FINDINGS = 10
@@ -77,3 +77,6 @@ def inspect(trace: Trace, selection: Selection | None) -> Iterator[Proposal]:
             count=len(group["row"]),
             evidence=Evidence((), tuple(group["row"][:1]), group["start_ns"][0], group["end_ns"][0]),
         )
+
+
+RULE = Rule(__name__, __doc__, Group.OTHER, inspect=inspect)

@@ -25,10 +25,10 @@ from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, 
 from overlapcheck.analyzers.proposals.wait_edits import held_up
 from overlapcheck.analyzers.replay.dispatch import DISPATCH_GAP_NS, dispatch_gaps
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import Boundary
 from overlapcheck.trace.kinds import CallKind, Library
 
-GROUP = Group.OTHER
 _TEXT = "Profile the host code before this call. Make it cheaper, do it ahead, or move it to another thread or process."
 _AHEAD = "upcoming = executor.submit(prepare, i + 1)  # while the GPU runs chunk i"
 REMEDIES = {
@@ -98,3 +98,6 @@ def _leads_to_module_load(model: Model, ending: Ints) -> Bools:
         loads |= pick(is_load, call, False)
         call = np.where(pick(calls.op, call, 0) < 0, pick(following, call), -1)
     return loads
+
+
+RULE = Rule(__name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING)

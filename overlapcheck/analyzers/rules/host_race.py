@@ -17,9 +17,9 @@ from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races
+from overlapcheck.analyzers.rules import Rule
 from overlapcheck.trace.kinds import Library
 
-GROUP = Group.STALE
 EXAMPLES = {
     Library.PYCUDA: "done.record(stream)  # after the copy\ndone.synchronize()  # before the host touches the buffer",
     Library.CUPY: "done = stream.record()  # after the copy\ndone.synchronize()  # before the host touches the buffer",
@@ -53,3 +53,6 @@ def check(races: Races) -> Iterator[Proposal]:
             text += " To keep the overlap, alternate between two buffers, each with its own event."
         location = touch if touch.file else wording.location_of(memory, race.before)
         yield races.proposal(race, message, Remedy(text, EXAMPLES.get(races.trace.info.library)), location)
+
+
+RULE = Rule(__name__, __doc__, Group.STALE, check=check)

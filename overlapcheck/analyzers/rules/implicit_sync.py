@@ -23,10 +23,10 @@ from overlapcheck.analyzers.model.places import by_place
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
 from overlapcheck.analyzers.proposals.wait_edits import held_up
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import MEMORY_CALLS
 from overlapcheck.trace.kinds import CallKind, Library
 
-GROUP = Group.EARLY_SYNCS
 DEVICE_REMEDIES = {
     Library.PYCUDA: Remedy(
         "Allocate once outside the loop, or from a pool. A pool ignores streams, so give each stream its own.",
@@ -95,3 +95,6 @@ def propose(model: Model) -> Iterator[Proposal]:
                 confidence=Confidence.PROVEN,
                 assumptions=(_NOT_RELIED_ON,) if waited.any() else (),
             )
+
+
+RULE = Rule(__name__, __doc__, Group.EARLY_SYNCS, propose=propose, lifts=Lifts.NOTHING)

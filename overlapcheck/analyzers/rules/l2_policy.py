@@ -29,11 +29,11 @@ from overlapcheck.analyzers.model.l2_windows import after_last_use, kernels_with
 from overlapcheck.analyzers.model.places import call_location
 from overlapcheck.analyzers.model.policies import settings_made
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
+from overlapcheck.analyzers.rules import Rule
 from overlapcheck.analyzers.window.windows import Selection
 from overlapcheck.trace.kinds import Library
 from overlapcheck.trace.model import Trace
 
-GROUP = Group.OTHER
 _ROUNDING = 1.01
 _UNRELATED_SHARE = 0.1
 """Of the window's kernel time."""
@@ -216,3 +216,8 @@ def _rounded_down(ratio: float) -> str:
     """To two significant digits."""
     step = 10.0 ** (math.floor(math.log10(ratio)) - 1)
     return f"{math.floor(ratio / step + 1e-6) * step:.2g}"
+
+
+RULE = Rule(
+    __name__, __doc__, Group.OTHER, inspect=inspect, steady_notes_in=lambda trace: not trace.policies.is_empty()
+)

@@ -16,9 +16,9 @@ from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import Library
 
-GROUP = Group.EARLY_SYNCS
 _TEXT = "Unset `CUDA_LAUNCH_BLOCKING`, in the environment and in the program."
 _PYTHON = Remedy(_TEXT, "os.environ.pop('CUDA_LAUNCH_BLOCKING', None)  # before CUDA starts")
 REMEDIES = dict.fromkeys(Library, _PYTHON) | {Library.CUDA: Remedy(_TEXT, "unset CUDA_LAUNCH_BLOCKING")}
@@ -51,3 +51,6 @@ def propose(model: Model) -> Iterator[Proposal]:
         ),
         confidence=Confidence.PROVEN if seen else Confidence.LIKELY,
     )
+
+
+RULE = Rule(__name__, __doc__, Group.EARLY_SYNCS, propose=propose, lifts=Lifts.NOTHING)

@@ -23,10 +23,10 @@ from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, per_step, remedy_for
 from overlapcheck.analyzers.replay.dispatch import DISPATCH_GAP_NS, dispatch_gaps, without_dispatch
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import CallKind, Library
 
-GROUP = Group.SLOWER
 _FEWEST_LAUNCHES = 8
 _GRAPH_LAG_NS = Estimate(100.0, 400.0, 1_500.0)
 """From one node of a graph ending to the next starting."""
@@ -106,3 +106,6 @@ def _captured_calls(model: Model) -> Ints:
     most_of_window = launches[bound & (launches > 1)].sum() > 0.5 * np.count_nonzero(model.ops.instance >= 0)
     bound &= launches >= (2 if most_of_window else _FEWEST_LAUNCHES)
     return np.sort(order[fits & ~begins & bound[run]])
+
+
+RULE = Rule(__name__, __doc__, Group.SLOWER, propose=propose, lifts=Lifts.NOTHING)

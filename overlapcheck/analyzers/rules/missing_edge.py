@@ -28,10 +28,10 @@ from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, 
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import KERNELS, QUERIES, WAITS
 from overlapcheck.trace.kinds import CallKind, Lack, Library, OpKind
 
-GROUP = Group.STALE
 _TEXT = "Record an event on the producer's stream, and make the consumer's stream wait for it."
 REMEDIES = {
     Library.PYCUDA: Remedy(_TEXT, "done.record(producer)\nconsumer.wait_for_event(done)"),
@@ -135,3 +135,6 @@ def propose(model: Model) -> Iterator[Proposal]:
                 )
             ),
         )
+
+
+RULE = Rule(__name__, __doc__, Group.STALE, propose=propose, lifts=Lifts.NOTHING, check=check, guesses_races=True)

@@ -19,9 +19,9 @@ from overlapcheck.analyzers.model.links import Estimate, Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, remedy_for
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import Library, OpKind
 
-GROUP = Group.SLOWER
 _STALLED = Estimate(1.0, 0.9, 0.4)
 """The part of the stretch in which the kernel made no progress."""
 _TEXT = "Prefetch the managed memory before the kernel, or use device memory and explicit copies."
@@ -71,3 +71,6 @@ def propose(model: Model) -> Iterator[Proposal]:
         edit,
         assumptions=tuple(filter(None, ["The kernels mostly wait while their pages arrive.", link.assumption])),
     )
+
+
+RULE = Rule(__name__, __doc__, Group.SLOWER, propose=propose, lifts=Lifts.NOTHING)

@@ -29,9 +29,9 @@ from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, 
 from overlapcheck.analyzers.proposals.wait_edits import value_reads, with_buffers
 from overlapcheck.analyzers.replay.dispatch import dispatch_gaps
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import CallKind, Library, OpKind
 
-GROUP = Group.PINNED
 _HOST_COPY_GB_S = Estimate(2.5, 4.5, 15.0)
 """One core copying between host buffers. The slower that was, the more pinning wins."""
 _RETURNS_EARLY = "The call will then return early, so wait for the copy before the host reads or refills its buffer."
@@ -153,3 +153,6 @@ def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
         confidence=Confidence.PROVEN,
         assumptions=tuple(dict.fromkeys(d.assumption for d in directions if d.assumption)),
     )
+
+
+RULE = Rule(__name__, __doc__, Group.PINNED, propose=propose, lifts=Lifts.NOTHING)

@@ -22,9 +22,9 @@ from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.starts import connections
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, remedy_for
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import Library
 
-GROUP = Group.SERIALIZATION
 _TEXT = "Set `CUDA_DEVICE_MAX_CONNECTIONS` to the number of streams (at most 32), or issue to the streams in turn."
 _PYTHON = Remedy(_TEXT, "os.environ['CUDA_DEVICE_MAX_CONNECTIONS'] = '32'  # before CUDA starts")
 REMEDIES = dict.fromkeys(Library, _PYTHON) | {Library.CUDA: Remedy(_TEXT, "export CUDA_DEVICE_MAX_CONNECTIONS=32")}
@@ -50,3 +50,6 @@ def propose(model: Model) -> Iterator[Proposal]:
         confidence=Confidence.PROVEN if named or limit == 1 else Confidence.LIKELY,
         assumptions=("Kernels that fit on the GPU together do not slow each other.",),
     )
+
+
+RULE = Rule(__name__, __doc__, Group.SERIALIZATION, propose=propose, lifts=Lifts.NOTHING)

@@ -25,10 +25,10 @@ from overlapcheck.analyzers.model.ordering import Edge, Node
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
 from overlapcheck.analyzers.proposals.wait_edits import on_borrowed_stream, with_buffers
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import CallKind, Library, OpKind, StreamKind
 
-GROUP = Group.SERIALIZATION
 _PER_CHUNK = "Give each chunk a non-blocking stream for its upload, kernel and download."
 REMEDIES = {
     Library.PYCUDA: Remedy(
@@ -116,3 +116,6 @@ def _between_narrow_chunks(model: Model, involved: Ints) -> tuple[Ints, bool]:
         return edges, False
     known = (model.activity.op_column("destination", 0)[copies] > 0).all()
     return edges, bool(known and not model.waits.reuses_buffer[copies].any())
+
+
+RULE = Rule(__name__, __doc__, Group.SERIALIZATION, propose=propose, lifts=Lifts.STREAM_ORDER)

@@ -27,10 +27,10 @@ from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.sync_domains import NCCL, Interference, find_interference
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import Library, OpKind
 from overlapcheck.trace.names import function_name
 
-GROUP = Group.OTHER
 _WORTH_A_NOTE = 0.01
 """Of the window."""
 _SCOPE = (
@@ -75,7 +75,9 @@ def propose(model: Model) -> Iterator[Proposal]:
                 "The slowed kernels wait at fences. If the writes crowd the memory system, a domain wins nothing."
             )
             edit = _as_if_alone(model, found)
-            yield Proposal(message, remedy, calls, shown, edit, Role.CEILING, assumptions=(assumption,), stands=True)
+            yield Proposal(
+                message, remedy, calls, shown, edit, Role.CEILING, assumptions=(assumption,), always_reported=True
+            )
         else:
             message += ". The trace does not hold their sync domains, so no saving is given."
             assumption = "Both kernels are in the default sync domain."
@@ -97,3 +99,13 @@ def _remedy(model: Model, found: Interference, writer_name: str) -> Remedy:
 def _as_if_alone(model: Model, found: Interference) -> Edit:
     nodes = model.nodes.of_op[found.slowed]
     return Edit(scale=((nodes, np.minimum(found.alone_ns / np.maximum(model.work[nodes], 1), 1)),))
+
+
+RULE = Rule(
+    __name__,
+    __doc__,
+    Group.OTHER,
+    propose=propose,
+    lifts=Lifts.NOTHING,
+    steady_notes_in=lambda trace: not trace.policies.is_empty(),
+)

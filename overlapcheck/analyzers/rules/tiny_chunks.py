@@ -24,10 +24,10 @@ from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, per_step, remedy_for
 from overlapcheck.analyzers.replay.dispatch import DISPATCH_GAP_NS, dispatch_gaps, without_dispatch
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import Library, OpKind
 
-GROUP = Group.SLOWER
 _MERGED_CHUNKS = 8
 _FEWEST_COPIES = 24
 _MOST_OPS_BETWEEN = 8
@@ -132,3 +132,6 @@ def _markers_between(model: Model, gone: Ints) -> Ints:
     submitting = np.maximum.accumulate(np.where(calls.op >= 0, np.arange(len(calls)), -1)).astype(np.int32)
     follows = pick(mask_of(gone, len(calls)), submitting, False) & (pick(calls.thread, submitting) == calls.thread)
     return where(follows & (calls.op < 0) & (calls.boundary == 0) & ((model.nodes.marker >= 0) | model.waits.early))
+
+
+RULE = Rule(__name__, __doc__, Group.SLOWER, propose=propose, lifts=Lifts.NOTHING)

@@ -18,10 +18,10 @@ from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
 from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import KERNELS
 from overlapcheck.trace.kinds import Library, OpKind
 
-GROUP = Group.SERIALIZATION
 _CHUNKS = 8
 _LARGE_BYTES = 4 << 20
 _SPLIT = "Split the data into about eight chunks on separate streams, or upload the next step's input during this one."
@@ -69,3 +69,6 @@ def propose(model: Model) -> Iterator[Proposal]:
         Role.OPTION,
         assumptions=("The kernels can work on parts of the data, and both directions keep their speed side by side.",),
     )
+
+
+RULE = Rule(__name__, __doc__, Group.SERIALIZATION, propose=propose, lifts=Lifts.NOTHING)

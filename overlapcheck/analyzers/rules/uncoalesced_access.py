@@ -23,10 +23,10 @@ from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Confidence
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
+from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import Library, OpKind
 from overlapcheck.trace.names import function_name
 
-GROUP = Group.OTHER
 _SHAPE = ["name", "blocks", "block_threads"]
 _SECTOR_BYTES = 32
 _WIDEST_IDEAL = 16
@@ -108,3 +108,13 @@ def _described(accesses: Sequence[dict[str, Any]]) -> str:
         )
         parts.append(f"its {kind} touch {row['sectors_per_request']:.3g} sectors a request where {ideal}")
     return ", and ".join(parts)
+
+
+RULE = Rule(
+    __name__,
+    __doc__,
+    Group.OTHER,
+    propose=propose,
+    lifts=Lifts.NOTHING,
+    steady_notes_in=lambda trace: not trace.counters.is_empty(),
+)
