@@ -8,9 +8,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --ed
 
 # A change to any of these needs a new build of the native parts.
 COMPILED := $(shell find overlapcheck/analyzers -name "*.pxd")
-BUILT_FROM := pyproject.toml setup.py $(shell find overlapcheck/tracer/collector -name "*.[ch]") $(COMPILED) $(COMPILED:.pxd=.py)
+C_SOURCES := $(shell find overlapcheck/tracer/collector -name "*.[ch]")
+BUILT_FROM := pyproject.toml setup.py $(C_SOURCES) $(COMPILED) $(COMPILED:.pxd=.py)
 
-.PHONY: demo test lint
+.PHONY: demo test test-sanitized lint
 
 demo: $(VENV)/.installed
 	$(BIN)/overlapcheck demo
@@ -18,7 +19,12 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -ra $(ARGS)
 
+# The collector's tests again, on a build of it with AddressSanitizer and UBSan.
+test-sanitized: $(VENV)/.installed-dev
+	SANITIZE_COLLECTOR=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 -ra tests/tracer/collector $(ARGS)
+
 lint: $(VENV)/.installed-dev
+	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

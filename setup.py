@@ -11,6 +11,9 @@ from setuptools.command.build_ext import build_ext
 COLLECTOR = "overlapcheck.tracer.collector.liboverlapcheck"
 COLLECTOR_SOURCES = Path("overlapcheck/tracer/collector")
 HEADERS = ("cuda.h", "cupti.h", "crt/host_defines.h", "nvtx3/nvToolsExt.h")
+# For development and CI: a warning is an error, and the installation fails if the collector does not build.
+STRICT = os.environ.get("OVERLAPCHECK_STRICT_BUILD") == "1"
+WARNINGS = ["-Wall", "-Wextra", *(["-Werror"] if STRICT else [])]
 DIRECTIVES = {"boundscheck": False, "wraparound": False, "cdivision": True, "annotation_typing": False}
 
 
@@ -34,11 +37,11 @@ def collector() -> list[Extension]:
         depends=sorted(map(str, COLLECTOR_SOURCES.rglob("*.h"))),
         include_dirs=[str(COLLECTOR_SOURCES)],
         define_macros=[("_GNU_SOURCE", None)],
-        extra_compile_args=["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", *includes],
+        extra_compile_args=["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", *WARNINGS, *includes],
         # NVTX unloads a tool that it finds no use for, while the driver may still be calling it.
         extra_link_args=["-pthread", "-Wl,-z,nodelete"],
         libraries=["dl"],
-        optional=True,
+        optional=not STRICT,
     )
     return [extension]
 

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -5,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from overlapcheck.tracer.cupti.launch import collector_path
+from overlapcheck.tracer.cupti import launch
 
 
 @pytest.fixture(scope="session")
@@ -13,8 +14,11 @@ def compile_c():
     """Compiles against the CUDA headers of NVIDIA's wheels, or of a toolkit."""
     folders = [*(Path(entry, "nvidia/cu13/include") for entry in sys.path), Path("/usr/local/cuda/include")]
     folders = [folder for folder in folders if folder.is_dir()]
-    if not (shutil.which("cc") and collector_path() and any((folder / "cupti.h").is_file() for folder in folders)):
-        pytest.skip("needs the built collector, a C compiler and the CUDA headers")
+    if not (
+        shutil.which("cc") and launch.collector_path() and any((folder / "cupti.h").is_file() for folder in folders)
+    ):
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("needs the built collector, a C compiler and the CUDA headers")
     return lambda *arguments: subprocess.run(["cc", "-w", *(f"-I{f}" for f in folders), *arguments], check=True)
 
 
@@ -27,8 +31,33 @@ def fake_libraries(compile_c, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def sanitized_collector(compile_c, tmp_path_factory):
+    sources, library = launch.collector_path().parent, tmp_path_factory.mktemp("sanitized") / "liboverlapcheck.so"
+    flags = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GNU_SOURCE", "-fvisibility=hidden"]
+    linking = ["-shared", "-fPIC", "-pthread", "-Wl,-z,nodelete", "-ldl"]
+    compile_c(*flags, f"-I{sources}", *sources.rglob("*.c"), *linking, "-o", library)
+    return library
+
+
 @pytest.fixture
-def fake_gpu(fake_libraries, monkeypatch, tmp_path):
+def memory_checks(request, monkeypatch, tmp_path_factory):
+    """Under SANITIZE_COLLECTOR=1, programs get a sanitized collector, and any report of theirs fails the test."""
+    if not os.environ.get("SANITIZE_COLLECTOR"):
+        yield
+        return
+    reports = tmp_path_factory.mktemp("reports")
+    monkeypatch.setattr(launch, "_COLLECTOR", request.getfixturevalue("sanitized_collector"))
+    monkeypatch.setenv("LD_PRELOAD", subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip())
+    # Python leaks by design, and the race pass takes segmentation faults itself.
+    monkeypatch.setenv("ASAN_OPTIONS", f"detect_leaks=0:handle_segv=0:log_path={reports}/asan")
+    monkeypatch.setenv("UBSAN_OPTIONS", f"print_stacktrace=1:log_path={reports}/ubsan")
+    yield
+    assert not "".join(path.read_text() for path in reports.iterdir())
+
+
+@pytest.fixture
+def fake_gpu(fake_libraries, memory_checks, monkeypatch, tmp_path):
     """Programs started by the test find the fake driver. The test runs in an empty folder."""
     monkeypatch.setenv("LD_LIBRARY_PATH", str(fake_libraries))
     monkeypatch.setenv("OVERLAPCHECK_CUPTI", str(fake_libraries / "libcupti.so.13"))
