@@ -28,7 +28,8 @@ def lab(
     from overlapcheck.cli.delivery import make_request, show, write_reports
     from overlapcheck.reports.series.html import lab_html_report
     from overlapcheck.reports.series.lab import lab_json_report, lab_terminal_report
-    from overlapcheck.studies.lab import Stage, bundled_trace, run_lab, stage_recorder
+    from overlapcheck.studies.lab import bundled_trace, run_lab, stage_recorder
+    from overlapcheck.studies.results.lab import Stage
     from overlapcheck.trace.model import Trace
     from overlapcheck.tracer.launch.record import RecordOptions
     from overlapcheck.tracer.machine.machine import examine

@@ -44,7 +44,8 @@ def sweep(
     from overlapcheck.cli.delivery import make_request, show, write_reports
     from overlapcheck.reports.series.html import sweep_html_report
     from overlapcheck.reports.series.sweep import sweep_json_report, sweep_terminal_report
-    from overlapcheck.studies.sweep import INTERRUPTED, Trial, plan_trials, run_sweep
+    from overlapcheck.studies.results.sweep import Trial
+    from overlapcheck.studies.sweep import INTERRUPTED, plan_trials, run_sweep
     from overlapcheck.tracer.launch.capture import Capture
     from overlapcheck.tracer.launch.program import program_name
     from overlapcheck.tracer.launch.record import Recording, RecordOptions, record_program

@@ -1,22 +1,19 @@
 """Runs the bundled workloads as a guided progression, or reads their bundled recordings."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-import polars as pl
-
 from overlapcheck.analyzers.diagnose import diagnose
-from overlapcheck.analyzers.diagnosis import Diagnosis
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.errors import OverlapcheckError, RecordingError
+from overlapcheck.studies.results.lab import Lab, Outcome, Stage, submitted_ms
 from overlapcheck.studies.sweep import INTERRUPTED
 from overlapcheck.trace.kinds import OpKind
 from overlapcheck.trace.model import Trace
@@ -25,25 +22,11 @@ from overlapcheck.tracer.launch.nsight_compute import profile_kernels
 from overlapcheck.tracer.launch.program import users_python
 from overlapcheck.tracer.launch.record import RecordOptions, record_program
 
+__all__ = ["Lab", "Outcome", "Stage", "submitted_ms"]
+
 _PACKAGE = Path(__file__).resolve().parents[1]
 WORKLOADS = _PACKAGE / "workloads"
 RECORDINGS = WORKLOADS / "recordings"
-
-
-@dataclass(frozen=True)
-class Stage:
-    name: str
-    """Also names its recording."""
-    title: str
-    lesson: str
-    command: str
-    """A script in the workloads folder, with its arguments."""
-    follows: str | None = None
-    """The stage that this one changes. Their measurements are compared."""
-    fixed_by: str | None = None
-    """The stage that makes every fix this one needs. Its measurement is the test of this one's prediction."""
-    counters: bool = False
-    """Runs a second time under Nsight Compute, where that works."""
 
 
 STAGES = (
@@ -157,23 +140,6 @@ STAGES = (
 )
 
 
-@dataclass(frozen=True)
-class Outcome:
-    stage: Stage
-    diagnosis: Diagnosis | None = None
-    failure: str | None = None
-
-
-@dataclass(frozen=True)
-class Lab:
-    outcomes: tuple[Outcome, ...]
-    recorded_because: str | None = None
-    """Why the bundled recordings are shown; None where the stages ran on this machine."""
-
-    def diagnosis_of(self, name: str | None) -> Diagnosis | None:
-        return next((outcome.diagnosis for outcome in self.outcomes if outcome.stage.name == name), None)
-
-
 def run_lab(
     trace_of: Callable[[Stage], Trace],
     settings: Settings,
@@ -192,18 +158,6 @@ def run_lab(
     if not any(outcome.diagnosis for outcome in outcomes):
         raise OverlapcheckError(f"No stage of the lab could be run. {outcomes[0].failure}")
     return Lab(tuple(outcomes), recorded_because)
-
-
-def submitted_ms(diagnosis: Diagnosis) -> float | None:
-    """How long the host takes to submit a step: its calls, its own code between them, and any wait on the way."""
-    trace = diagnosis.trace
-    submitting = trace.calls[trace.ops["call"].drop_nulls().unique()]
-    times_ms = []
-    for start_ns, end_ns in diagnosis.window.spans_ns:
-        inside = submitting.filter(pl.col("start_ns").is_between(start_ns, end_ns, "left"))
-        if not inside.is_empty():
-            times_ms.append((max(inside["end_ns"]) - start_ns) / 1e6)
-    return statistics.median(times_ms) if times_ms else None
 
 
 def bundled_trace(stage: Stage) -> Trace:

@@ -12,7 +12,8 @@ from overlapcheck.errors import OverlapcheckError, RecordingError
 from overlapcheck.reports.diagnosis.terminal import plain_text
 from overlapcheck.reports.series.html import sweep_html_report
 from overlapcheck.reports.series.sweep import explanations, headline, sweep_json_report, sweep_terminal_report
-from overlapcheck.studies.sweep import Measurement, Point, Sweep, plan_trials, run_sweep
+from overlapcheck.studies.results.sweep import Measurement, Point, Sweep
+from overlapcheck.studies.sweep import plan_trials, run_sweep
 from overlapcheck.trace.model import TraceInfo, make_trace
 from overlapcheck.trace.octrace import read_octrace
 from overlapcheck.tracer.launch import record

@@ -4,7 +4,8 @@ from overlapcheck.analyzers.diagnosis import Lane, Verdict
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.reports.series.html import lab_html_report, sweep_html_report
 from overlapcheck.studies.lab import STAGES, bundled_trace, run_lab
-from overlapcheck.studies.sweep import Measurement, Point, Sweep, plan_trials
+from overlapcheck.studies.results.sweep import Measurement, Point, Sweep
+from overlapcheck.studies.sweep import plan_trials
 
 
 def test_the_sweep_page_plots_each_point_and_keeps_values_as_text(open_page):

@@ -1,0 +1,1 @@
+"""What the studies come to. Reports read these, and never the modules that run things."""
