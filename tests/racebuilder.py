@@ -127,3 +127,23 @@ def rules(program):
 
 def lines(finding):
     return {party.role: party.location.line for party in finding.participants}
+
+
+def only(p):
+    (found,) = p.diagnose().findings
+    return found
+
+
+def role_streams(edges, steps=3, **options):
+    p = Pass(**options)
+    chunks = [(p.pinned(line=1), p.alloc(line=2), p.pinned(line=3)) for _ in range(4)]
+    for _ in p.steps(steps):
+        for source, device, result in chunks:
+            p.send(device, source, 1, line=10)
+            if edges:
+                p.edge(1, 2)
+            p.kernel(2, writes=[device], stream=2, line=11)
+            if edges:
+                p.edge(2, 3)
+            p.fetch(device, result, 3, line=12)
+    return p

@@ -2,11 +2,9 @@
 
 import polars as pl
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.diagnosis import Diagnosis
 from overlapcheck.trace.kinds import OpKind
-
-_MOST_KERNELS = 5
-_LEAST_SHARE = 0.03
 
 
 def top_kernels(diagnosis: Diagnosis) -> list[str]:
@@ -22,6 +20,13 @@ def top_kernels(diagnosis: Diagnosis) -> list[str]:
         ops.filter(pl.col("name").is_not_null(), kind=OpKind.KERNEL)
         .group_by("name", maintain_order=True)
         .agg(pl.col("taken").sum(), critical=pl.col("taken").filter("critical").sum())
-        .filter(pl.col("taken") >= (_LEAST_SHARE * pl.col("taken").sum()).clip(upper_bound=pl.col("taken").max()))
+        .filter(
+            pl.col("taken")
+            >= (tuning.rules.PROFILED_KERNEL_SHARE * pl.col("taken").sum()).clip(upper_bound=pl.col("taken").max())
+        )
     )
-    return totals.sort("critical", "taken", descending=True, maintain_order=True)["name"].head(_MOST_KERNELS).to_list()
+    return (
+        totals.sort("critical", "taken", descending=True, maintain_order=True)["name"]
+        .head(tuning.rules.PROFILED_KERNELS)
+        .to_list()
+    )

@@ -7,12 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.diagnosis import DeviceSummary, Diagnosis, Evidence, Finding, Severity, Verdict, Window
 
-_LEAST_LAG = 0.05
-"""Of a step. A straggler is also `_SPREADS` median deviations behind the others."""
-_SPREADS = 5
-_DIFFERENT_WORK = 0.1
 _RANK_IN_NAME = re.compile(r"(?i)(?:rank|worker)[-_=]?([0-9]{1,9})")
 
 
@@ -194,7 +191,7 @@ def _stragglers(peers: Sequence[tuple[Rank, StepCosts]]) -> Iterator[Straggler]:
         usual_ms = statistics.median(each.own_ms for each in others)
         spread_ms = statistics.median(abs(each.own_ms - usual_ms) for each in others)
         lag_ms = costs.own_ms - usual_ms
-        if lag_ms > max(_LEAST_LAG * costs.step_ms, _SPREADS * spread_ms):
+        if lag_ms > max(tuning.jobs.STRAGGLER_LAG_SHARE * costs.step_ms, tuning.jobs.STRAGGLER_DEVIATIONS * spread_ms):
             yield _straggler(rank, costs, others, lag_ms)
 
 
@@ -204,5 +201,8 @@ def _straggler(rank: Rank, costs: StepCosts, others: Sequence[StepCosts], lag_ms
 
     growth = {"compute": excess("compute_ms"), "copies": excess("other_ms"), "idle": excess("idle_ms")}
     return Straggler(
-        rank, lag_ms, max(growth, key=growth.__getitem__), abs(excess("kernels")) > _DIFFERENT_WORK * costs.kernels
+        rank,
+        lag_ms,
+        max(growth, key=growth.__getitem__),
+        abs(excess("kernels")) > tuning.jobs.DIFFERENT_WORK_SHARE * costs.kernels,
     )

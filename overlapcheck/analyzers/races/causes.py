@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Ints, changes, dense, group_order, pick, where
 from overlapcheck.analyzers.model.places import place_ids
 from overlapcheck.analyzers.races.conflicts import Conflicts, Kind, Standing
@@ -12,7 +13,6 @@ from overlapcheck.analyzers.races.events import Events, Misuse
 from overlapcheck.analyzers.races.memory import Memory
 
 _MOST_CAUSES = 200
-_CONFLICTS_EXPLAINED = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ def _share_fixes(memory: Memory, races: Iterable[Race]) -> list[Race]:
 def _explained(events: Events, conflicts: Conflicts, race: Race) -> Race:
     if race.kind > Kind.HOST or race.standing > Standing.LIKELY:
         return race
-    earliest = conflicts[race.members[:_CONFLICTS_EXPLAINED]]
+    earliest = conflicts[race.members[: tuning.races.EXPLAINED_CONFLICTS]]
     for first, second in [(race.first, race.second), *zip(earliest.first, earliest.second, strict=True)]:
         if misuse := events.explain(first, second):
             return replace(race, misuse=misuse)

@@ -7,13 +7,11 @@ from enum import IntEnum
 import numpy as np
 import polars as pl
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Bools, Ints, Neighbours, is_any, mask_of, pick, where
 from overlapcheck.analyzers.races.dependences import Pairs, dependences
 from overlapcheck.analyzers.races.memory import Memory, Uses
 from overlapcheck.trace.kinds import CallKind, OpKind
-
-_PADDING_BYTES = 512
-"""Allocators round a block up by less than this."""
 
 
 class Kind(IntEnum):
@@ -73,7 +71,7 @@ def range_standing(uses: Uses, pairs: Pairs) -> Ints:
     for side, other in ((pairs.first, pairs.second), (pairs.second, pairs.first)):
         # A pointer that can only lead into the other's write meets it, whatever the kernel reads.
         outside = (uses.low[other] - uses.origin[side]).clip(min=0) + (uses.high[side] - uses.high[other]).clip(min=0)
-        enclosed = (outside < _PADDING_BYTES) & (uses.rows[other] == 1)
+        enclosed = (outside < tuning.races.PADDING_BYTES) & (uses.rows[other] == 1)
         known = uses.exact[side] | (enclosed & uses.exact[other] & uses.writes[other])
         covered = np.minimum(uses.extent[side], uses.high[other]) - np.maximum(uses.low[side], uses.low[other])
         small = covered.clip(min=0) < uses.needs[side] * (uses.extent[side] - uses.low[side])
@@ -161,7 +159,7 @@ def _next_request_ns(blocks: pl.DataFrame) -> Ints:
     asked = blocks.select(*pool, "start_ns", asked="bytes").drop_nulls().sort("start_ns")
     fitting = freed.join_asof(
         asked, left_on="end_ns", right_on="start_ns", by=pool, strategy="forward", check_sortedness=False
-    ).filter(pl.col("asked").is_between(pl.col("bytes") // 2, "bytes"))
+    ).filter(pl.col("asked").is_between((tuning.races.POOL_FIT_SHARE * pl.col("bytes")).floor(), "bytes"))
     asked_ns = np.full(len(blocks), -1)
     asked_ns[fitting["block"].to_numpy()] = fitting["start_ns"].to_numpy()
     return asked_ns

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Ints, Neighbours, pick, where
 from overlapcheck.analyzers.model.places import place_ids
 from overlapcheck.analyzers.races.memory import Memory
 from overlapcheck.trace.kinds import CallKind
-
-_RECORDS_TRIED = 4
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class Events:
         """The next few on the node's stream, each as an array of one call."""
         order, found = self._memory.order, []
         at, chain = np.array([node]), order.chain[[node]]
-        for _ in range(_RECORDS_TRIED):
+        for _ in range(tuning.races.TRIED_RECORDS):
             at = self._on_chain.after(at, chain)
             if at[0] < 0:
                 break

@@ -6,9 +6,7 @@ stands for its first byte, and reaches further only on evidence.
 
 import polars as pl
 
-_MOST_OF_IT = 0.9
-_A_FAIR_PART = 1 / 8
-_WORD_BYTES = 8
+from overlapcheck.analyzers import tuning
 
 
 def judge_extents(uses: pl.DataFrame) -> pl.DataFrame:
@@ -33,7 +31,8 @@ def judge_extents(uses: pl.DataFrame) -> pl.DataFrame:
     ):
         uses = uses.join(part, keys, "left", maintain_order="left")
     one_pointer = (pl.col("pointers") == 1) & (pl.col("slices") > 1)
-    per_slice = pl.col("launches") / pl.col("rounds") >= pl.max_horizontal(2, 0.75 * pl.col("slices"))
+    launches_if_indexed = pl.max_horizontal(2, tuning.races.LAUNCHES_PER_SLICE_RATIO * pl.col("slices"))
+    per_slice = pl.col("launches") / pl.col("rounds") >= launches_if_indexed
     indexed = (guess & (low == pl.col("pointer")) & ((one_pointer & per_slice) | pl.col("moves"))).fill_null(False)
     whole = (guess & one_pointer & pl.col("tiled") & ~pl.col("writes") & ~pl.col("routine_writes")).fill_null(False)
     bound = pl.min_horizontal(high, pl.when(pl.col("next_pointer") > low).then("next_pointer"))
@@ -49,7 +48,11 @@ def judge_extents(uses: pl.DataFrame) -> pl.DataFrame:
         .when(indexed)
         .then(bound)
         .otherwise(pl.min_horizontal(bound, pl.when(pl.col("known_end") > low).then("known_end"))),
-        needs=pl.when(indexed).then(_MOST_OF_IT).when(guess & ~whole).then(_A_FAIR_PART).otherwise(0.0),
+        needs=pl.when(indexed)
+        .then(tuning.races.WHOLE_SHARE)
+        .when(guess & ~whole)
+        .then(tuning.races.FAIR_PART_SHARE)
+        .otherwise(0.0),
     )
 
 
@@ -71,7 +74,8 @@ def _footprints(uses: pl.DataFrame) -> pl.DataFrame:
 def _written_from(footprints: pl.DataFrame) -> pl.DataFrame:
     """A change can begin after its pointer, where the first values stay as they were."""
     gap = pl.col("low") - pl.col("pointer")
-    late = footprints.filter("writes", gap > 0, gap <= pl.max_horizontal(_size() / 2, _WORD_BYTES))
+    longest_head = pl.max_horizontal(tuning.races.UNCHANGED_HEAD_RATIO * _size(), tuning.races.UNCHANGED_HEAD_BYTES)
+    late = footprints.filter("writes", gap > 0, gap <= longest_head)
     return late.group_by("block", "pointer").agg(written_from=pl.col("low").max())
 
 
@@ -82,7 +86,7 @@ def _size() -> pl.Expr:
 def _slices(uses: pl.DataFrame, footprints: pl.DataFrame) -> pl.DataFrame:
     """For blocks that are copied or written in parts: how many there are, and whether equal ones fill the block."""
     parts = (
-        footprints.filter("exact", _size() < _MOST_OF_IT * pl.col("block_bytes"))
+        footprints.filter("exact", _size() < tuning.races.WHOLE_SHARE * pl.col("block_bytes"))
         .group_by("block", "place", "writes", "low")
         .agg(pl.max("high", "block_bytes"), rounds=pl.len())
     )
@@ -93,7 +97,8 @@ def _slices(uses: pl.DataFrame, footprints: pl.DataFrame) -> pl.DataFrame:
             pl.max("rounds"),
             apart=pl.col("low").max() >= pl.col("high").min(),
             slices=span / _size().median(),
-            tiled=(span >= _MOST_OF_IT * pl.col("block_bytes").max()) & (_size().max() <= 2 * _size().min()),
+            tiled=(span >= tuning.races.WHOLE_SHARE * pl.col("block_bytes").max())
+            & (_size().max() <= tuning.races.EQUAL_SLICES_RATIO * _size().min()),
         )
         .filter("apart")
     )

@@ -14,3 +14,8 @@ def test_every_rule_has_a_summary_and_a_fix(rule):
 def test_the_manual_is_current():
     written = (folders.ROOT / "docs/rules.md").read_text()
     assert written == manual(), "run: python -m overlapcheck.analyzers.rules > docs/rules.md"
+
+
+def test_every_rule_has_a_test_file_of_its_own():
+    files = {name: folders.ROOT / f"tests/analyzers/rules/test_{name.replace('-', '_')}.py" for name in all_rules()}
+    assert [name for name, file in files.items() if not (file.is_file() and "def test_" in file.read_text())] == []

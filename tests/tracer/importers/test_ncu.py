@@ -1,5 +1,3 @@
-"""The CSVs are Nsight Compute 2025.3's, for `programs/kernels/policies.cu accesses` on an H100."""
-
 import csv
 import io
 import json
@@ -7,45 +5,22 @@ import lzma
 import sys
 from pathlib import Path
 
-import folders
 import pytest
+from counter_programs import DATA, PER_REQUEST, SECTORS, STRIDED, TRACE, blamed, profiled
 from tracebuilder import Program
 
 import overlapcheck
-from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.cli.main import main
 from overlapcheck.errors import BadTraceError
 from overlapcheck.trace.names import function_name
 from overlapcheck.trace.octrace import read_octrace
-from overlapcheck.tracer.importers.ncu import with_counters
-from overlapcheck.tracer.importers.ncu_csv import METRICS, ProfiledLaunch, read_launches
+from overlapcheck.tracer.importers.ncu_csv import read_launches
 from overlapcheck.tracer.launch import nsight_compute, record
 from overlapcheck.tracer.load import load_ncu
-
-DATA = folders.DATA / "kernels"
-TRACE = DATA / "accesses.octrace"
-STRIDED = ["gather<float, 16>", "gather<float, 2>", "scatter<8>"]
-PER_REQUEST, PER_SECTOR, SECTORS = METRICS[:3]
 
 
 def text_of(name):
     return lzma.decompress((DATA / f"{name}.csv.xz").read_bytes()).decode()
-
-
-def notes(diagnosis):
-    return [found for found in diagnosis.findings if found.rule == "uncoalesced-access"]
-
-
-def blamed(diagnosis):
-    return sorted(found.location.code.removeprefix("demo::").partition("<<<")[0] for found in notes(diagnosis))
-
-
-@pytest.mark.parametrize("name", ["metrics_raw", "metrics_details", "metrics_summary"])
-def test_strides_fire_but_wide_and_broadcast_loads_do_not(name):
-    result = overlapcheck.analyze(TRACE, ncu=DATA / f"{name}.csv.xz")
-    assert blamed(result) == STRIDED
-    assert {(found.severity, found.saving_ms) for found in notes(result)} == {("note", None)}
-    assert "stores touch 32 sectors a request where their width needs 4" in notes(result)[0].message
 
 
 @pytest.mark.parametrize("name", ["sections_raw", "sections_details"])
@@ -120,37 +95,6 @@ def test_function_names(name):
     assert function_name(name) == "k"
 
 
-def profiled(metrics, upload_ms=1, kernel_ms=5, name="work", ran="work"):
-    program = Program()
-    for _ in program.steps():
-        program.upload(upload_ms, 2), program.kernel(kernel_ms, name=ran), program.kernel(5, name="other")
-    return notes(diagnose(with_counters(program.trace(), [ProfiledLaunch(name, None, None, metrics)], "ncu.csv")))
-
-
-def test_only_where_compute_is_the_limit_and_the_kernel_matters():
-    strided = {PER_REQUEST: 32, PER_SECTOR: 4}
-    assert profiled(strided)
-    assert not profiled(strided, upload_ms=30)
-    assert not profiled(strided, kernel_ms=0.05)
-
-
-def test_a_misaligned_load_and_a_rare_strided_store_are_left_alone():
-    assert not profiled({PER_REQUEST: 5, PER_SECTOR: 25.6})
-    assert not profiled(dict(zip(METRICS, [4, 32, 1e6, 32, 4, 1e4], strict=True)))
-
-
-def test_without_the_width_only_what_no_width_explains_fires():
-    assert not profiled({PER_REQUEST: 16})
-    assert [found.confidence for found in profiled({PER_REQUEST: 32})] == ["likely"]
-
-
-def test_a_template_is_matched_through_its_spelling_and_by_its_values():
-    ran = "void at::native::k<128ul, true, at::native::Add<float> >(int)"
-    assert profiled({PER_REQUEST: 32}, name="void native::k<(unsigned long)128, (bool)1, Add<float>>(T3)", ran=ran)
-    with pytest.raises(BadTraceError, match="None of the kernels"):
-        profiled({PER_REQUEST: 32}, name="void k<64, 1, Add<float>>(T3)", ran=ran)
-
-
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """`overlapcheck run`, with a recording in the place of the GPU, and an ncu that writes `log`."""
@@ -205,3 +149,10 @@ def test_the_program_is_not_run_again_unless_compute_is_the_limit(run):
         program.upload(9, 2), program.kernel(1)
     status, out, _ = run("--kernels", log="", trace=program.trace())
     assert status == 0 and "was not run" in out and not Path("arguments").exists()
+
+
+def test_a_template_is_matched_through_its_spelling_and_by_its_values():
+    ran = "void at::native::k<128ul, true, at::native::Add<float> >(int)"
+    assert profiled({PER_REQUEST: 32}, name="void native::k<(unsigned long)128, (bool)1, Add<float>>(T3)", ran=ran)
+    with pytest.raises(BadTraceError, match="None of the kernels"):
+        profiled({PER_REQUEST: 32}, name="void k<64, 1, Add<float>>(T3)", ran=ran)

@@ -1,0 +1,30 @@
+import pytest
+from counter_programs import DATA, PER_REQUEST, PER_SECTOR, STRIDED, TRACE, blamed, notes, profiled
+
+import overlapcheck
+from overlapcheck.tracer.importers.ncu_csv import METRICS
+
+
+@pytest.mark.parametrize("name", ["metrics_raw", "metrics_details", "metrics_summary"])
+def test_strides_fire_but_wide_and_broadcast_loads_do_not(name):
+    result = overlapcheck.analyze(TRACE, ncu=DATA / f"{name}.csv.xz")
+    assert blamed(result) == STRIDED
+    assert {(found.severity, found.saving_ms) for found in notes(result)} == {("note", None)}
+    assert "stores touch 32 sectors a request where their width needs 4" in notes(result)[0].message
+
+
+def test_only_where_compute_is_the_limit_and_the_kernel_matters():
+    strided = {PER_REQUEST: 32, PER_SECTOR: 4}
+    assert profiled(strided)
+    assert not profiled(strided, upload_ms=30)
+    assert not profiled(strided, kernel_ms=0.05)
+
+
+def test_a_misaligned_load_and_a_rare_strided_store_are_left_alone():
+    assert not profiled({PER_REQUEST: 5, PER_SECTOR: 25.6})
+    assert not profiled(dict(zip(METRICS, [4, 32, 1e6, 32, 4, 1e4], strict=True)))
+
+
+def test_without_the_width_only_what_no_width_explains_fires():
+    assert not profiled({PER_REQUEST: 16})
+    assert [found.confidence for found in profiled({PER_REQUEST: 32})] == ["likely"]
