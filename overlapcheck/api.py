@@ -2,14 +2,14 @@
 
 import html
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
 from overlapcheck.analyzers.diagnose import diagnose
-from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict, Window
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Prediction, Severity, Verdict, Window
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.atomic import atomic_write
 from overlapcheck.config import load_config
@@ -30,6 +30,23 @@ __all__ = ["Finding", "Recording", "Result", "Severity", "Trace", "Verdict", "Wi
 StrPath = str | os.PathLike[str]
 
 
+@dataclass(frozen=True, eq=False)
+class _ReplayOnDemand:
+    """Stands in for `Timeline.replay`, whose model is several times the trace's size and cannot be pickled."""
+
+    trace: Trace
+    settings: Settings
+
+    def __call__(self, fix_ids: Collection[int]) -> Prediction:
+        return self.rebuilt()(fix_ids)
+
+    def rebuilt(self) -> Callable[[Collection[int]], Prediction]:
+        """A diagnosis is deterministic, so the fixes keep their ids."""
+        timeline = diagnose(self.trace, self.settings).timeline
+        assert timeline is not None
+        return timeline.replay
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Diagnosis):
     """A diagnosis that prints as the terminal summary and renders in Jupyter as the HTML report."""
@@ -45,6 +62,8 @@ class Result(Diagnosis):
         return markdown_report(self)
 
     def to_html(self) -> str:
+        if self.timeline and isinstance(self.timeline.replay, _ReplayOnDemand):  # the page replays many sets of fixes
+            return html_report(replace(self, timeline=replace(self.timeline, replay=self.timeline.replay.rebuilt())))
         return html_report(self)
 
     def write_html(self, path: StrPath) -> None:
@@ -112,4 +131,6 @@ def record(*, range: str | None = None, whole: bool = False, ignore: Iterable[st
 
 def _result(trace: Trace, settings: Settings) -> Result:
     diagnosis = diagnose(trace, settings)
+    if diagnosis.timeline:
+        diagnosis = replace(diagnosis, timeline=replace(diagnosis.timeline, replay=_ReplayOnDemand(trace, settings)))
     return Result(**{field.name: getattr(diagnosis, field.name) for field in fields(diagnosis)})

@@ -1,6 +1,8 @@
 """The Python API and the pytest fixture."""
 
+import gc
 import json
+import pickle
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -12,6 +14,7 @@ from reportcases import FAST, SLOW, recorded
 
 import overlapcheck
 from overlapcheck.analyzers.diagnosis import Diagnosis
+from overlapcheck.analyzers.model.model import Model
 from overlapcheck.pytest_plugin import OverlapCheck
 
 
@@ -44,6 +47,25 @@ def test_analyze_returns_a_diagnosis_with_tables_and_reports(tmp_path):
     result.write_html(tmp_path / "r.html")
     for text in (repr(result), result.to_markdown(), (tmp_path / "r.html").read_text()):
         assert "early-sync" in text
+
+
+def test_a_result_keeps_no_model_alive():
+    def models():
+        gc.collect()
+        return sum(type(each) is Model for each in gc.get_objects())
+
+    before = models()
+    result = overlapcheck.analyze(SLOW)
+    result.to_html()
+    assert models() == before
+
+
+def test_a_pickled_result_still_reports_and_replays():
+    result = overlapcheck.analyze(SLOW)
+    assert result.tables.findings.height
+    copy = pickle.loads(pickle.dumps(result))
+    assert (copy.findings, copy.to_json(), copy.to_html()) == (result.findings, result.to_json(), result.to_html())
+    assert copy.timeline.replay(copy.plan[0].fix_ids).time_ms == pytest.approx(result.plan[0].predicted_ms)
 
 
 def test_one_rule_may_be_given_as_a_string():
