@@ -1,4 +1,4 @@
-"""Reads what CUDA's names mean: the kind of an API call, and whether a kernel communicates."""
+"""Reads what CUDA's names mean: the kind of an API call, a kernel's function, and whether it may communicate."""
 
 import re
 from functools import cache
@@ -35,11 +35,14 @@ _KINDS = [
     ]
 ]
 
-COMMUNICATION_KERNEL = (
-    r"(?i)nccl|rccl|nvshmem|mscclpp|deep_ep|cross_device_reduce"
-    r"|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"
-)
-"""A regular expression that finds communication kernels by name."""
+_WORD_START = r"(^|[^A-Za-z])"
+NCCL_KERNEL = _WORD_START + r"nccl([A-Z_:]|$)"
+COMMUNICATION_LIBRARY = rf"{NCCL_KERNEL}|{_WORD_START}(rccl[A-Z_:]|nvshmem|mscclpp|deep_ep::|cross_device_reduce)"
+"""Kernels that carry the name of a library that does nothing else."""
+COLLECTIVES = r"all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"
+_COLLECTIVE_WORD = rf"{_WORD_START}(?i:{COLLECTIVES})|[a-z](All_?(?i:reduce|gather|to_?all)|Reduce_?(?i:scatter))"
+COMMUNICATION_KERNEL = f"{COMMUNICATION_LIBRARY}|{_COLLECTIVE_WORD}"
+"""A regular expression for the functions that may communicate. `small_reduce` holds no `all_reduce`."""
 
 
 def plain_api_name(name: str) -> str:
@@ -54,10 +57,22 @@ def call_kind(name: str) -> CallKind:
     return next((kind for pattern, kind in _KINDS if pattern.fullmatch(stem)), CallKind.OTHER)
 
 
-def function_name(kernel: str) -> str:
-    """`void ns::gather<float, 2>(float const*)` becomes `gather`, which every tool spells alike."""
-    plain, count = re.sub(r"\(anonymous namespace\)|<unnamed>|->", "", kernel), 1
+def qualified_name(symbol: str) -> str:
+    """`void ns::gather<float, 2>(float const*)` becomes `ns::gather`."""
+    plain, count = re.sub(r"(\(anonymous namespace\)|<unnamed>)(::)?|->", "", symbol), 1
     while count:
         plain, count = re.subn(r"<[^<>]*>", "", plain)
-    words = re.findall(r"[^\s:*&]+", plain.partition("(")[0])
-    return words[-1] if words else kernel
+    before_arguments = re.split(r"[<(]", plain, maxsplit=1)[0]  # a name that was cut short leaves a bracket open
+    words = re.findall(r"[^\s*&]+", before_arguments)
+    return words[-1] if words else symbol
+
+
+def function_name(kernel: str) -> str:
+    """`void ns::gather<float, 2>(float const*)` becomes `gather`, which every tool spells alike."""
+    return qualified_name(kernel).rpartition(":")[2] or kernel
+
+
+def may_communicate(kernel: str) -> bool:
+    """By the function's own name: template arguments and generated names quote collectives freely."""
+    function = qualified_name(kernel)
+    return bool(re.search(COMMUNICATION_KERNEL, function)) and not function.startswith("triton_")

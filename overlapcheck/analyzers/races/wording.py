@@ -1,6 +1,5 @@
 """Names the streams, operations and buffers of a race pass."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -12,6 +11,7 @@ from overlapcheck.analyzers.diagnosis import Location, Participant
 from overlapcheck.analyzers.model.places import call_location, site_location
 from overlapcheck.analyzers.races.memory import Memory
 from overlapcheck.trace.kinds import CallKind, OpKind, StreamKind
+from overlapcheck.trace.names import function_name
 
 _NOUNS = {
     OpKind.UPLOAD: "upload",
@@ -92,8 +92,7 @@ def titled(memory: Memory, node: int) -> str:
     if what != "kernel" or op < 0:
         return what
     name = memory.trace.ops["name"][int(memory.order.activity.ops.row[op])] or ""
-    plain = re.split(r"[<(]", name.replace("(anonymous namespace)::", ""))[0]
-    return f"kernel {re.split(r'::| ', plain.strip())[-1][:_LONGEST_NAME]}".strip()
+    return f"kernel {function_name(name)[:_LONGEST_NAME]}".strip()
 
 
 def subject(memory: Memory, node: int) -> str:

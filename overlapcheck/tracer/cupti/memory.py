@@ -16,7 +16,8 @@ _POOLS = ["cuda", "pytorch", "cupy"]
 _STREAM_ORDERED = 1
 _POINTER_BYTES, _SMALL_STRUCT_BYTES = 8, 64
 # Just before their pointers, these kernels' structs have an array of strides whose unused end is never initialised.
-_PYTORCH_REDUCTION, _PYTORCH_ELEMENTWISE = r"native.{0,2}reduce_kernel", r"native.*elementwise_kernel"
+_AT_NATIVE = r"(\bat::|2at6)native"  # plain or mangled
+_PYTORCH_REDUCTION, _PYTORCH_ELEMENTWISE = _AT_NATIVE + ".{0,2}reduce_kernel", _AT_NATIVE + ".*elementwise_kernel"
 _NOTICES = {
     "unseen_work": "The memory of some work was not seen: a graph changed node by node, a batch of 3D copies, "
     "cuLaunchGrid, or any kernel on a driver before CUDA 12.4.",

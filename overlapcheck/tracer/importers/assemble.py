@@ -9,7 +9,7 @@ import polars as pl
 
 from overlapcheck.trace.kinds import CallKind, Lack, Library, OpKind, StreamKind
 from overlapcheck.trace.model import Trace, TraceInfo, conform, make_trace
-from overlapcheck.trace.names import COMMUNICATION_KERNEL
+from overlapcheck.trace.names import may_communicate
 from overlapcheck.trace.schema import TABLES
 
 LATEST_NS = 1 << 62
@@ -48,10 +48,7 @@ _NO_QUEUES = "The trace does not say which hardware queue each stream used. Reco
 
 @lru_cache(maxsize=1 << 14)
 def kernel_kind(name: str) -> OpKind:
-    """Judges by the function's own name: template arguments and generated names quote collectives freely."""
-    function = re.split(r"[<(]", name.replace("(anonymous namespace)", ""), maxsplit=1)[0]
-    communicates = re.search(COMMUNICATION_KERNEL, function) and not function.startswith("triton_")
-    return OpKind.COMMUNICATION if communicates else OpKind.KERNEL
+    return OpKind.COMMUNICATION if may_communicate(name) else OpKind.KERNEL
 
 
 def assemble(info: TraceInfo, remedies: Mapping[Lack, str], given: dict[str, pl.DataFrame]) -> Trace:

@@ -1,17 +1,16 @@
 """Turns call stacks into the `sites` table: the user's line, its text, and the library function it called."""
 
 import linecache
-import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import polars as pl
 
 from overlapcheck.trace.kinds import Library
 from overlapcheck.trace.schema import SITES
+from overlapcheck.tracer.source.frames import GENERATED, GPU_LIBRARIES, STANDARD, library_module, shareable_path
 from overlapcheck.tracer.source.provenance import upload_sources
 
 Frame = tuple[str, int, str]
@@ -20,18 +19,8 @@ Stack = Sequence[Frame]
 """Frames from the innermost outwards."""
 
 _LINES_AROUND, _LONGEST_LINE = 3, 240
-_STANDARD, _GENERATED = "<standard library>", "<generated>"
-_LIBRARIES = {
-    "torch": Library.PYTORCH,
-    "jax": Library.JAX,
-    "cupy": Library.CUPY,
-    "cupyx": Library.CUPY,
-    "pycuda": Library.PYCUDA,
-}
-_NEVER_THE_USERS = {*_LIBRARIES, "nvtx", "numpy", "triton", "overlapcheck", _STANDARD, _GENERATED}
+_NEVER_THE_USERS = {*GPU_LIBRARIES, "nvtx", "numpy", "triton", "overlapcheck", STANDARD, GENERATED}
 _PASSES_THROUGH = re.compile(r"_(?!_\w+__$).*|__call__|<.*>|inner|.*wrap.*|decorat.*")
-_TYPED_IN = ("<stdin>", "<ipython-input", "<python-input")
-_OWN_PACKAGE = Path(__file__).resolve().parents[2]
 
 
 @dataclass(frozen=True)
@@ -58,7 +47,7 @@ def python_sites(stacks: Iterable[Stack], folder: Path, started_s: float | None 
 
 def python_place(stack: Stack, folder: Path) -> Place | None:
     """Finds the innermost frame of the user's code or, in an installed application, of that application."""
-    modules = [_module(file, folder) for file, _, _ in stack]
+    modules = [library_module(file, folder) for file, _, _ in stack]
     depth = next((i for i, module in enumerate(modules) if module is None), None)
     if depth is None:
         depth = next((i for i, m in enumerate(modules) if m and m.partition(".")[0] not in _NEVER_THE_USERS), None)
@@ -107,31 +96,19 @@ def tabulate(places: Iterable[Place | None], folder: Path, started_s: float | No
 
 def guess_library(stacks: Iterable[Stack], folder: Path) -> Library:
     """The GPU library that most stacks pass through, or else the one that their files import."""
-    votes = dict.fromkeys(_LIBRARIES.values(), 0)
+    votes = dict.fromkeys(GPU_LIBRARIES.values(), 0)
     own_files: set[str] = set()
     for stack in stacks:
-        modules = {file: _module(file, folder) for file, _, _ in stack}
+        modules = {file: library_module(file, folder) for file, _, _ in stack}
         own_files.update(file for file, module in modules.items() if module is None)
-        for package in {module.partition(".")[0] for module in modules.values() if module} & _LIBRARIES.keys():
-            votes[_LIBRARIES[package]] += 1
+        for package in {module.partition(".")[0] for module in modules.values() if module} & GPU_LIBRARIES.keys():
+            votes[GPU_LIBRARIES[package]] += 1
     if not any(votes.values()):  # calls straight into an extension module leave no frame of the library
         for file in own_files:
             text = "".join(_source(file, folder, None))
-            for package in set(re.findall(r"(?m)^\s*(?:import|from)\s+(\w+)", text)) & _LIBRARIES.keys():
-                votes[_LIBRARIES[package]] += 1
+            for package in set(re.findall(r"(?m)^\s*(?:import|from)\s+(\w+)", text)) & GPU_LIBRARIES.keys():
+                votes[GPU_LIBRARIES[package]] += 1
     return max(votes, key=votes.__getitem__) if any(votes.values()) else Library.CUDA
-
-
-def shareable_path(file: str, folder: Path) -> str:
-    """The path from the working directory or the installation folder, or else the bare name: never a home folder."""
-    if file.startswith("<"):
-        return file
-    path = Path(os.path.normpath(folder / file))
-    workloads = _OWN_PACKAGE.parent if path.is_relative_to(_OWN_PACKAGE) else None
-    for root in (_installation(path), folder if folder != folder.parent else None, workloads):
-        if root is not None and path.is_relative_to(root):
-            return path.relative_to(root).as_posix()
-    return path.name
 
 
 def _source(file: str, folder: Path, started_s: float | None) -> list[str]:
@@ -145,61 +122,3 @@ def _source(file: str, folder: Path, started_s: float | None) -> list[str]:
             return text.readlines()
     except OSError:
         return []
-
-
-@cache
-def _module(file: str, folder: Path) -> str | None:
-    """The dotted name of a library's module; None for the user's own code."""
-    if file.startswith("<"):
-        return None if file.startswith(_TYPED_IN) else _GENERATED
-    path = Path(os.path.normpath(folder / file))
-    if any(part.startswith("torchinductor_") for part in path.parts):
-        return _GENERATED
-    root = _OWN_PACKAGE.parent if path.is_relative_to(_OWN_PACKAGE) else _installation(path)
-    if root is None:
-        return _GENERATED if _is_console_script(path) else None
-    parts = path.relative_to(root).with_suffix("").parts
-    if parts[:2] == ("overlapcheck", "workloads") and parts[2:] != ("attributes",):  # which is their library
-        return None
-    if _is_standard_library(root):
-        return _STANDARD
-    return ".".join(part for part in parts if part != "__init__")
-
-
-def _is_standard_library(folder: Path) -> bool:
-    return folder.parent.name.startswith("lib") and re.fullmatch(r"python3\.\d+t?", folder.name) is not None
-
-
-def _is_console_script(path: Path) -> bool:
-    return path.parent.name == "bin" and not path.suffix and os.path.exists(path.with_name("python3"))
-
-
-@cache
-def _installation(path: Path) -> Path | None:
-    """The folder on the module search path under which a library's file was installed."""
-    child = path
-    for parent in path.parents:
-        if parent.name in ("site-packages", "dist-packages") or child.name in _installed_names(parent):
-            return parent
-        if _is_standard_library(parent):
-            return parent
-        if child.name in _LIBRARIES and os.path.isfile(child / "__init__.py") and not _in_package(parent):
-            return parent  # built from source
-        child = parent
-    return None
-
-
-def _in_package(folder: Path) -> bool:
-    return os.path.isfile(folder / "__init__.py")
-
-
-@cache
-def _installed_names(folder: Path) -> frozenset[str]:
-    """What `pip install --target` put in a folder."""
-    names: set[str] = set()
-    try:
-        for record in folder.glob("*.dist-info/RECORD"):
-            names.update(re.findall(r"(?m)^[^/,\n]+", record.read_text(errors="replace")))
-    except OSError:
-        pass
-    return frozenset(names)

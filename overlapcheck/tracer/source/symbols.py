@@ -10,17 +10,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
-from overlapcheck.trace.names import plain_api_name
+from overlapcheck.trace.names import function_name, plain_api_name, qualified_name
+from overlapcheck.tracer.source.frames import is_cuda_library, is_library_symbol, is_users_function, is_users_module
 from overlapcheck.tracer.source.sites import Frame, Place
 
 Address = tuple[str, int]
 """An executable or library, and an address within it."""
 
-_SYSTEM_MODULE = re.compile(r"lib(cu|nv|nccl|npp|c\.|c-|pthread|stdc\+\+|gcc_s|gomp|overlapcheck)|ld-")
-_SYSTEM_SOURCE = re.compile(
-    r"^/usr/(include|lib)/|/(cuda[-.\d]*|targets/[^/]+|cu\d+|cuda_runtime)/include/|/(thrust|cub|cccl)/|tmpxft_|\.stub\.c$"
-)
-_CUDA_FUNCTION = re.compile(r"(\w+ )?(_*cu(da)?[A-Z]|libcudart_|_start$|__libc_|thrust::|cub::|std::)")
 _LONGEST_LOOKUP_S = 120
 
 
@@ -55,7 +51,7 @@ def native_places(stacks: Sequence[Sequence[Address]], folder: Path) -> list[Pla
     wanted: dict[str, set[int]] = defaultdict(set)
     for stack in stacks:
         for module, address in stack:
-            if not _SYSTEM_MODULE.match(os.path.basename(module)):
+            if is_users_module(module):
                 wanted[module].add(address)
     frames = {module: _look_up(folder / module, addresses) for module, addresses in wanted.items()}
     return [
@@ -70,16 +66,15 @@ def _place(frames: Sequence[Frame], stack: Sequence[Address]) -> Place | None:
     if not own:
         return None
     depth, (file, line, function) = next((each for each in own if each[1][1]), own[0])
-    called = [name for frame in frames[first:depth] if _CUDA_FUNCTION.match(name := _bare(frame[2]))]
-    libraries = [name for module, _ in stack if re.match(r"lib(cu(?!da|pti)|nccl|npp)", name := Path(module).name)]
+    called = [name for frame in frames[first:depth] if is_library_symbol(name := qualified_name(frame[2]))]
+    libraries = [Path(module).name for module, _ in stack if is_cuda_library(module)]
     library_frame = libraries[-1].partition(".")[0] if libraries else plain_api_name(called[-1]) if called else None
-    return Place(file if line else None, line or None, _bare(function), library_frame)
+    return Place(file if line else None, line or None, qualified_name(function), library_frame)
 
 
 def _is_the_users(frame: Frame) -> bool:
-    """By the file where there is one: addr2line can give inlined code the name of the function around it."""
     file, line, function = frame
-    return not _SYSTEM_SOURCE.search(file) if line else function != "??" and not _CUDA_FUNCTION.match(function)
+    return is_users_function(function, file if line else None)
 
 
 def _after_launch_stubs(frames: Sequence[Frame]) -> int:
@@ -88,14 +83,9 @@ def _after_launch_stubs(frames: Sequence[Frame]) -> int:
     first = stubs[-1] + 1 if stubs else 0
     if not 0 < first < len(frames):
         return first
-    name = _bare(frames[first][2]).rpartition("::")[2]
+    name = function_name(frames[first][2])
     names_it = re.compile(rf"{len(name)}{re.escape(name)}|__device_stub__?{re.escape(name)}\b")
     return first + any(names_it.search(frames[stub][2]) for stub in stubs)
-
-
-def _bare(function: str) -> str:
-    """`void ns::scale<float>(float*)` becomes `ns::scale`."""
-    return re.split(r"[<(]", function.replace("(anonymous namespace)::", ""), maxsplit=1)[0].rpartition(" ")[2]
 
 
 def _look_up(module: Path, addresses: Iterable[int]) -> dict[int, list[Frame]]:

@@ -6,7 +6,8 @@ import pytest
 import overlapcheck
 from overlapcheck.trace.kinds import Library
 from overlapcheck.tracer.source import symbols
-from overlapcheck.tracer.source.sites import guess_library, python_place, python_sites, shareable_path
+from overlapcheck.tracer.source.frames import shareable_path
+from overlapcheck.tracer.source.sites import guess_library, python_place, python_sites
 
 APP = Path("/home/someone/app")
 PACKAGES = "/env/lib/python3.12/site-packages"
