@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict, Window
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Headline, Severity, Verdict, Window
 from overlapcheck.analyzers.pricing.findings import ranked, unpriced
 from overlapcheck.analyzers.pricing.hooks import checked_fixes, inspected_fixes
 from overlapcheck.analyzers.pricing.ignores import ignore_caveats
@@ -15,15 +15,16 @@ from overlapcheck.analyzers.races.judgement import RaceProposal, Races, judge
 from overlapcheck.analyzers.races.summary import reason_not_to_clear, reason_not_to_judge, summarize
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.analyzers.window.windows import whole_trace
+from overlapcheck.trace.communication import confirm_communication
 from overlapcheck.trace.model import Trace
 
 _DEFAULTS = Settings()
-_NO_RACE = "Healthy: no race was found. A race pass alone says nothing about speed."
+_NO_RACE = Headline("Healthy", ": ", "no race was found. A race pass alone says nothing about speed.")
 
 
 def diagnose(trace: Trace, settings: Settings = _DEFAULTS) -> Diagnosis:
     """Says why the GPU waited, what to change, what that wins, and whether the results are safe."""
-    diagnosis = _timing_and_safety(trace, settings)
+    diagnosis = _timing_and_safety(confirm_communication(trace), settings)
     return replace(diagnosis, caveats=(*ignore_caveats(trace, settings), *diagnosis.caveats))
 
 

@@ -1,6 +1,5 @@
 """The sentences that the terminal, Markdown and HTML reports share. They are plain text: each report escapes them."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from overlapcheck.analyzers.diagnosis import (
     Diagnosis,
     EngineUse,
     Finding,
+    Headline,
     Location,
     Participant,
     Severity,
@@ -191,9 +191,8 @@ def _part(part: Lack) -> str:
 
 def split_headline(verdict: str, headline: str) -> tuple[str, str]:
     """The verdict as the headline words it, such as "probably unsafe", and the rest of the headline."""
-    opening = re.match(rf"(?i)((?:probably )?{verdict}(?: on the host)?)[:,.] (?:because )?", headline)
-    rest = headline[opening.end() :] if opening else headline
-    return opening[1].lower() if opening else verdict, rest[:1].upper() + rest[1:]
+    parts = Headline.of(verdict, headline)
+    return parts.label.lower(), parts.detail[:1].upper() + parts.detail[1:]
 
 
 def time_bars(diagnosis: Diagnosis) -> list[tuple[str, float, str, str]]:

@@ -31,9 +31,11 @@ def write_octrace(trace: Trace, path: Path) -> None:
             _write_pass(archive, _RACES, trace.race_trace)
 
 
-def read_octrace(path: Path) -> Trace:
+def read_octrace(path: Path, *, shown_as: Path | None = None) -> Trace:
+    """Errors name the file `shown_as`, for a caller that has unpacked the user's file to `path`."""
+    file, path = path, shown_as or path
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(file) as archive:
             if _MANIFEST not in archive.namelist():
                 raise _foreign(path)
             trace = _read_pass(archive, "", path)

@@ -8,7 +8,17 @@ import polars as pl
 
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.base.phrases import counted, duration
-from overlapcheck.analyzers.diagnosis import Cause, Confidence, DeviceSummary, Finding, Lane, Severity, Verdict, Window
+from overlapcheck.analyzers.diagnosis import (
+    Cause,
+    Confidence,
+    DeviceSummary,
+    Finding,
+    Headline,
+    Lane,
+    Severity,
+    Verdict,
+    Window,
+)
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.replay.critical_path import CriticalPath
 from overlapcheck.analyzers.window.activity import TRANSFERS
@@ -74,34 +84,36 @@ class Limit:
         return _LIMITS.get(self.resource, self.resource)
 
 
-def conclude(findings: Sequence[Finding], window: Window, limit: Limit) -> tuple[Verdict, str]:
+def conclude(findings: Sequence[Finding], window: Window, limit: Limit) -> tuple[Verdict, Headline]:
     """The verdict on a trace that could be judged."""
     if unsafe := _unsafe(findings):
         return unsafe
     if not any(finding.severity == Severity.WARNING for finding in findings):
-        return Verdict.HEALTHY, f"Healthy, limited by {limit}. {limit.remark}".strip()
+        return Verdict.HEALTHY, Headline("Healthy", ", ", f"limited by {limit}.").followed_by(limit.remark)
     if not any(finding.fix_id is not None for finding in findings):  # only host time can warn without a price
-        return Verdict.FIXABLE, f"Fixable on the host. {limit.remark}".strip()
+        return Verdict.FIXABLE, Headline("Fixable on the host", ". ", limit.remark)
     if not window.measured_ms or not window.predicted_ms:
-        return Verdict.FIXABLE, "Fixable: with the fixes, most instances run wholly beside their neighbours."
+        detail = "with the fixes, most instances run wholly beside their neighbours."
+        return Verdict.FIXABLE, Headline("Fixable", ": ", detail)
     before, after = duration(window.measured_ms * 1e6), duration(window.predicted_ms * 1e6)
     speed_up = window.measured_ms / window.predicted_ms
     gain = f"{before} can become {after} ({speed_up:.{1 if speed_up >= 1.2 else 2}f}×)"
-    return Verdict.FIXABLE, f"Fixable: {gain}, then limited by {limit}."
+    return Verdict.FIXABLE, Headline("Fixable", ": ", f"{gain}, then limited by {limit}.")
 
 
-def abstain(findings: Sequence[Finding], reason: str) -> tuple[Verdict, str]:
+def abstain(findings: Sequence[Finding], reason: str) -> tuple[Verdict, Headline]:
     """The verdict on a trace that could not be judged. An error stands all the same."""
-    return _unsafe(findings) or (Verdict.INCONCLUSIVE, f"Inconclusive, because {reason}")
+    return _unsafe(findings) or (Verdict.INCONCLUSIVE, Headline("Inconclusive", ", because ", reason))
 
 
-def _unsafe(findings: Sequence[Finding]) -> tuple[Verdict, str] | None:
+def _unsafe(findings: Sequence[Finding]) -> tuple[Verdict, Headline] | None:
     errors = [finding for finding in findings if finding.severity == Severity.ERROR]
     if errors:
         rules = " and ".join(dict.fromkeys(finding.rule for finding in errors))
         sure = any(finding.confidence == Confidence.PROVEN for finding in errors)
         opening = "Unsafe" if sure else "Probably unsafe"
-        return Verdict.UNSAFE, f"{opening}: the results may be wrong ({rules}). Mend that before you trust any timing."
+        detail = f"the results may be wrong ({rules}). Mend that before you trust any timing."
+        return Verdict.UNSAFE, Headline(opening, ": ", detail)
     return None
 
 

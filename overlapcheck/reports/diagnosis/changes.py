@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from overlapcheck.analyzers.comparison import FEWEST_STEPS, Comparison, Outcome
-from overlapcheck.analyzers.diagnosis import Diagnosis, Finding
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Headline
 from overlapcheck.reports import wording
 from overlapcheck.reports.text import duration, duration_pair, percent
 
@@ -11,7 +11,7 @@ from overlapcheck.reports.text import duration, duration_pair, percent
 def headline(comparison: Comparison) -> str:
     """An error comes before the times, in the second trace's own words."""
     if comparison.outcome is Outcome.UNSAFE:
-        return f"{comparison.after.headline} {_times(comparison)}"
+        return Headline.of(comparison.outcome, comparison.after.headline).followed_by(_times(comparison))
     return _times(comparison)
 
 

@@ -1,7 +1,6 @@
 """The summary for a terminal. Every string from a trace goes through `line`, so none is read as markup or an escape."""
 
 import io
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +13,7 @@ from rich.text import Text
 
 from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.comparison import Comparison, Outcome
-from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Lane, Severity, Verdict
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Headline, Lane, Severity, Verdict
 from overlapcheck.reports import wording
 from overlapcheck.reports.aggregation import step_spans
 from overlapcheck.reports.diagnosis import changes
@@ -91,9 +90,9 @@ def labelled(rows: Sequence[tuple[str, str]], indent: int = 0, style: str = "") 
 
 
 def verdict_line(verdict: Verdict | Outcome, headline: str) -> Text:
-    opening = re.match(f"(?i)(probably )?{verdict}", headline)
-    text = line(headline if opening else f"{verdict.capitalize()}: {headline}")
-    text.stylize(VERDICT_STYLES[verdict], 0, opening.end() if opening else len(verdict))
+    parts = Headline.of(verdict, headline)
+    text = line(parts)
+    text.stylize(VERDICT_STYLES[verdict], 0, len(parts.label))
     return text
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from overlapcheck.analyzers.base.phrases import counted
-from overlapcheck.analyzers.diagnosis import Confidence, Severity, Verdict
+from overlapcheck.analyzers.diagnosis import Confidence, Headline, Severity, Verdict
 from overlapcheck.analyzers.jobs.job import Job, Rank, SharedFinding, Straggler
 from overlapcheck.reports import wording
 from overlapcheck.reports.text import duration, percent, shortened
@@ -71,7 +71,7 @@ def headline(job: Job) -> str:
 
 
 def full_headline(job: Job) -> str:
-    return f"{verdict(job).capitalize()}: {headline(job)}"
+    return Headline.of(verdict(job), headline(job))
 
 
 def row(job: Job, rank: Rank) -> tuple[str, ...]:

@@ -16,7 +16,6 @@ from overlapcheck.trace.schema import COUNTERS
 from overlapcheck.tracer.importers.ncu_csv import ProfiledLaunch
 
 _SHAPE = ["name", "blocks", "block_threads"]
-_NOTICE = "Nsight Compute's counters cover"
 
 Kernel = tuple[str, int | None, int | None]
 
@@ -39,12 +38,17 @@ def with_counters(trace: Trace, launches: Sequence[ProfiledLaunch], origin: str)
             "same grid and block. Profile the same program with the same arguments."
         )
     counters = pl.DataFrame(rows, COUNTERS, orient="row").group_by(*_SHAPE, "access", maintain_order=True).mean()
-    notice = (
-        f"{_NOTICE} {counters['name'].n_unique()} of the trace's {ran['name'].n_unique()} distinct kernels. "
+    outdated = _coverage(trace.counters, ran)
+    notices = (*(old for old in trace.info.notices if old != outdated), _coverage(counters, ran))
+    return replace(trace, counters=conform(counters, COUNTERS), info=replace(trace.info, notices=notices))
+
+
+def _coverage(counters: pl.DataFrame, ran: pl.DataFrame) -> str:
+    covered, kernels = counters["name"].n_unique(), ran["name"].n_unique()
+    return (
+        f"Nsight Compute's counters cover {covered} of the trace's {kernels} distinct kernels. "
         "Their memory accesses are reported only where compute is the limit."
     )
-    notices = (*(old for old in trace.info.notices if not old.startswith(_NOTICE)), notice)
-    return replace(trace, counters=conform(counters, COUNTERS), info=replace(trace.info, notices=notices))
 
 
 def _same_kernels(launch: ProfiledLaunch, namesakes: Sequence[Kernel]) -> list[Kernel]:

@@ -23,10 +23,7 @@ def read_recording(source: Source) -> Trace:
             raise _damaged(source) from problem
         if unpacked_bytes > (limit := expansion_limit(source.stored)):
             raise too_large(source.path, limit)
-        try:
-            trace = read_octrace(file)
-        except BadTraceError as problem:
-            raise type(problem)(str(problem).replace(str(file), str(source.path), 1)) from problem
+        trace = read_octrace(file, shown_as=source.path)
     if not all(_is_sound(each) for each in (trace, trace.race_trace) if each is not None):
         raise _damaged(source)
     return trace

@@ -12,7 +12,7 @@ from reportcases import AWKWARD, BASELINE, FAST, SLOW, awkward, inconclusive, ra
 
 from overlapcheck.analyzers.comparison import compare
 from overlapcheck.analyzers.diagnose import diagnose
-from overlapcheck.analyzers.diagnosis import Location, Severity, Verdict
+from overlapcheck.analyzers.diagnosis import Headline, Location, Severity, Verdict
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.reports.diagnosis import markdown
 from overlapcheck.reports.diagnosis.html import html_comparison, html_report
@@ -192,7 +192,9 @@ def test_markdown_pieces_stay_text(text):
     ("verdict", "opening"), [(Verdict.UNSAFE, "Probably unsafe:"), (Verdict.FIXABLE, "Fixable on the host.")]
 )
 def test_a_qualified_verdict_is_said_once(verdict, opening):
-    diagnosis = replace(recorded(FAST), verdict=verdict, headline=f"{opening} Look here.")
+    diagnosis = replace(
+        recorded(FAST), verdict=verdict, headline=Headline(opening[:-1], f"{opening[-1]} ", "Look here.")
+    )
     assert f"\n{opening} Look here.\n" in plain_text(terminal_report(diagnosis))
     assert markdown_report(diagnosis).startswith(f"## overlapcheck: {opening[:-1].lower()}\n\n**Look here.**")
     assert f">{opening[:-1]}</span> Look here.</h1>" in html_report(diagnosis)
