@@ -10,6 +10,7 @@ A pin asserts the right answer for a trace or a recording, never the threshold's
 """
 
 import functools
+import warnings
 from unittest import mock
 
 import pytest
@@ -46,7 +47,8 @@ def pins(*both, tripled=(), third=()):
 def _passes_with(name, change, case):
     layer, threshold = name.split(".")
     module = getattr(tuning, layer)
-    with mock.patch.object(module, threshold, scaled(getattr(module, threshold), FACTORS[change])):
+    value = scaled(getattr(module, threshold), FACTORS[change])
+    with mock.patch.object(module, threshold, value), warnings.catch_warnings(action="ignore"):
         try:
             case()
         except WRONG_ANSWER:

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Floats, Ints
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.model.model import Model
@@ -25,9 +26,6 @@ from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, 
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import OpKind
-
-_WORTH_A_NOTE = 0.05
-"""Of the window."""
 
 
 def propose(model: Model) -> Iterator[Proposal]:
@@ -42,7 +40,7 @@ def propose(model: Model) -> Iterator[Proposal]:
         unexplained = ~np.isin(slowed, at_fences)
         slowed, alone_ns = slowed[unexplained], alone_ns[unexplained]
         taken_ns = (ops.end - ops.start)[slowed]
-        if (taken_ns - alone_ns).sum() < _WORTH_A_NOTE * model.recorded_ns:
+        if (taken_ns - alone_ns).sum() < tuning.rules.CONTENTION_SHARE * model.recorded_ns:
             continue
         calls = np.unique(ops.call[slowed])
         change = f"take {duration(float(taken_ns.mean()))}, against {duration(float(alone_ns.mean()))} alone"

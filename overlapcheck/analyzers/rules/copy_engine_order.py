@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import is_any, pick
 from overlapcheck.analyzers.base.phrases import duration, size
 from overlapcheck.analyzers.diagnosis import Cause, Confidence
@@ -26,7 +27,6 @@ from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import Library
 
-_MUCH_SMALLER = 20
 _BREADTH = "Issue breadth first: every chunk's upload, then every kernel, then every download."
 _PYTHON = Remedy(
     _BREADTH, "for stage in (upload, launch, download):\n    for chunk, stream in work:\n        stage(chunk, stream)"
@@ -70,7 +70,7 @@ def propose(model: Model) -> Iterator[Proposal]:
             Edit(drop=edges),
         )
     ahead = starts.waited_for
-    behind_large = pick(ops.bytes, ahead, 0) >= _MUCH_SMALLER * np.maximum(ops.bytes, 1)
+    behind_large = pick(ops.bytes, ahead, 0) >= tuning.rules.LARGER_COPY_RATIO * np.maximum(ops.bytes, 1)
     elsewhere = pick(copy, ahead, False) & (pick(ops.stream, ahead) != ops.stream)
     small = model.ops_in_window(copy & is_any(starts.cause, Cause.ENGINE) & behind_large & elsewhere)
     if len(small):

@@ -16,6 +16,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Bools, Ints, dense, inverse, pick
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.model.model import Model
@@ -54,7 +55,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     ending = model.calls_in_window(
         (gap_ns >= DISPATCH_GAP_NS) & (calls.boundary != Boundary.BEGIN) & model.usual[calls.instance]
     )
-    if not len(model.trace.calls) or gap_ns[ending].sum() < 0.03 * model.recorded_ns:
+    if not len(model.trace.calls) or gap_ns[ending].sum() < tuning.rules.HOST_GAPS_SHARE * model.recorded_ns:
         return
     before = calls.previous[ending]
     loads = _leads_to_module_load(model, ending)
@@ -64,19 +65,19 @@ def propose(model: Model) -> Iterator[Proposal]:
     ]
     place = np.where(loads, -1, dense(sides[1], *(np.where(sides[1] < 0, key, -1) for key in (sides[0], *kinds))))
     main, *rest = by_place(model, ending, gap_ns[ending], place)
-    large = [group for group in rest[:2] if gap_ns[group].sum() >= 0.2 * gap_ns[ending].sum()]
+    least_ns = tuning.rules.OWN_FINDING_GAP_SHARE * gap_ns[ending].sum()
+    large = [group for group in rest[: tuning.rules.FURTHER_GAP_PLACES] if gap_ns[group].sum() >= least_ns]
     for group in (main, *large):
         # Small groups would each be a finding too many, so they count with the largest.
         priced = np.setdiff1d(ending, np.concatenate([main[:0], *large])) if group is main else group
-        compiling = np.isin(group, ending[loads]).mean() > 0.5 and len(group) > 2
+        compiling = np.isin(group, ending[loads]).mean() > 0.5 and len(group) >= tuning.rules.REPEATED_COMPILATIONS
         preceding = calls.previous[group]
         start = locations(model, preceding[preceding >= 0])
         between = f", after {start[0]}" if start and str(start[0]) else ""
         why = " Each gap ends in a module load: kernels are compiled at run time." if compiling else ""
         others_ns = gap_ns[priced].sum() - gap_ns[group].sum()
-        why += (
-            f" Other gaps add {duration(others_ns / model.instances)}." if others_ns > 0.1 * gap_ns[group].sum() else ""
-        )
+        if others_ns > tuning.rules.OTHER_GAPS_RATIO * gap_ns[group].sum():
+            why += f" Other gaps add {duration(others_ns / model.instances)}."
         length = duration(float(np.mean(gap_ns[group])))
         real = group[calls.row[group] >= 0]
         yield Proposal(
@@ -94,7 +95,7 @@ def _leads_to_module_load(model: Model, ending: Ints) -> Bools:
     calls = model.calls
     following, is_load = inverse(calls.previous, len(calls)), model.activity.calls_of(CallKind.MODULE_LOAD)
     loads, call = np.zeros(len(ending), np.bool_), ending
-    for _ in range(4):
+    for _ in range(tuning.rules.MODULE_LOAD_CALLS):
         loads |= pick(is_load, call, False)
         call = np.where(pick(calls.op, call, 0) < 0, pick(following, call), -1)
     return loads

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Neighbours, mask_of, where
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Confidence
@@ -80,7 +81,8 @@ def propose(model: Model) -> Iterator[Proposal]:
         for group in by_place(model, releases if len(releases) else acquires):
             hoisted = np.union1d(group, acquires[mask_of(group, len(calls))[owner] & (owner >= 0)])
             waited = model.recorded.start[nodes.exit[hoisted]] > calls.start[hoisted]
-            if len(group) < 3 and not (len(releases) and waited.any() and release != CallKind.MODULE_LOAD):
+            frees_and_waits = len(releases) and waited.any() and release != CallKind.MODULE_LOAD
+            if len(group) < tuning.rules.REPEATED_MEMORY_CALLS and not frees_and_waits:
                 continue
             held_ns = (calls.end - calls.start)[hoisted].sum() / len(np.unique(calls.instance[hoisted]))
             drains = model.edges_into(nodes.exit[hoisted], Edge.IMPLICIT)

@@ -23,6 +23,7 @@ from typing import Any
 
 import polars as pl
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.phrases import counted, size
 from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Location
 from overlapcheck.analyzers.model.l2_windows import after_last_use, kernels_with_windows, most_crowded
@@ -34,13 +35,6 @@ from overlapcheck.analyzers.window.windows import Selection
 from overlapcheck.trace.kinds import Library
 from overlapcheck.trace.model import Trace
 
-_ROUNDING = 1.01
-_UNRELATED_SHARE = 0.1
-"""Of the window's kernel time."""
-_SURELY_FITS = 0.5
-"""Of L2. On large GPUs it has two partitions, and each may hold a copy of a line."""
-_ADVISED_SHARE = 0.5
-"""Of the largest set-aside. With all of it, a kernel on an H100 that also streams data was slower than with none."""
 _MOST_PLACES = 5
 _MPS_VARIABLE = "CUDA_DEVICE_DEFAULT_PERSISTING_L2_CACHE_PERCENTAGE_LIMIT"
 
@@ -68,7 +62,7 @@ def _check_process(trace: Trace, kernels: pl.DataFrame, device: Row) -> Iterator
     uses = kernels.filter(pl.col("policy").is_not_null(), pl.col("instance") >= 0)
     pid = kernels["pid"][0]
     allocated = max(settings_made(trace, "allocated").filter(pid=pid)["bytes"], default=math.inf)
-    if allocated <= _SURELY_FITS * (device["l2_bytes"] or 0):
+    if allocated <= tuning.rules.SURELY_FITS_L2_SHARE * (device["l2_bytes"] or 0):
         for use in uses.head(1).iter_rows(named=True):
             yield _note(
                 trace,
@@ -87,11 +81,11 @@ def _check_process(trace: Trace, kernels: pl.DataFrame, device: Row) -> Iterator
         yield _note(trace, use, message, _make_room(trace, use, device))
     with_room = uses.filter(pl.col("set_aside_bytes") > 0)
     crowd = most_crowded(with_room)
-    if len(crowd) and crowd["demand_bytes"].sum() > _ROUNDING * crowd["set_aside_bytes"][0]:
+    if len(crowd) and crowd["demand_bytes"].sum() > tuning.rules.ABOVE_SET_ASIDE_RATIO * crowd["set_aside_bytes"][0]:
         yield _crowded(trace, crowd.to_dicts())
         with_room = with_room.join(crowd, "address", "anti")
     for use in _one_for_each_place(
-        trace, with_room.filter(pl.col("demand_bytes") > _ROUNDING * pl.col("set_aside_bytes"))
+        trace, with_room.filter(pl.col("demand_bytes") > tuning.rules.ABOVE_SET_ASIDE_RATIO * pl.col("set_aside_bytes"))
     ):
         message = (
             f"A window of {size(use['bytes'])} with hit ratio {use['hit_ratio']:.3g} asks to keep more than the "
@@ -142,7 +136,10 @@ def _crowded(trace: Trace, crowd: list[Row]) -> Proposal:
 
 
 def _make_room(trace: Trace, use: Row, device: Row) -> Remedy:
-    room, most = use["set_aside_bytes"], int((device["max_set_aside_bytes"] or 0) * _ADVISED_SHARE)
+    room, most = (
+        use["set_aside_bytes"],
+        int((device["max_set_aside_bytes"] or 0) * tuning.rules.ADVISED_SET_ASIDE_SHARE),
+    )
     wanted = min(math.ceil(use["demand_bytes"]), most or math.ceil(use["demand_bytes"]))
     if room:
         text = f"Use a hit ratio of {_rounded_down(room / use['bytes'])}"
@@ -162,7 +159,10 @@ def _never_reset(trace: Trace, kernels: pl.DataFrame) -> Iterator[Proposal]:
     unrelated = after_last_use(trace, kernels).filter(judged)
     if not len(unrelated):
         return
-    if unrelated.select(taken).item() < _UNRELATED_SHARE * kernels.filter(judged).unique("row").select(taken).item():
+    if (
+        unrelated.select(taken).item()
+        < tuning.rules.UNRELATED_KERNELS_SHARE * kernels.filter(judged).unique("row").select(taken).item()
+    ):
         return
     use = kernels.filter(pl.col("policy").is_not_null()).row(-1, named=True)
     message = (

@@ -14,10 +14,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Ints, group_order, is_any, pick, run_ids
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Cause
-from overlapcheck.analyzers.model.links import Estimate, Outlook
+from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, per_step, remedy_for
@@ -27,9 +28,6 @@ from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import CallKind, Library
 
-_FEWEST_LAUNCHES = 8
-_GRAPH_LAG_NS = Estimate(100.0, 400.0, 1_500.0)
-"""From one node of a graph ending to the next starting."""
 _TEXT = "Fuse the kernels, or capture the sequence once in a CUDA graph and replay it. More streams cannot help."
 REMEDIES = {
     Library.PYCUDA: Remedy(
@@ -73,7 +71,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     lags = model.edges_into(nodes.of_op[kernels], Edge.SUBMIT, Edge.STREAM, Edge.BARRIER, Edge.DATA)
 
     def edit(outlook: Outlook) -> Edit:
-        return Edit(shorten=(*shorten, (lags, _GRAPH_LAG_NS[outlook])), scale=scale)
+        return Edit(shorten=(*shorten, (lags, tuning.rules.GRAPH_LAG_NS[outlook])), scale=scale)
 
     period_ns = float(np.mean((calls.end - calls.start + dispatch_gaps(model))[launches]))
     yield Proposal(
@@ -96,7 +94,8 @@ def _captured_calls(model: Model) -> Ints:
     op, gap = calls.op[order], np.minimum(dispatch_gaps(model)[order], DISPATCH_GAP_NS)
     period, work = (calls.end - calls.start)[order] + gap, pick(model.engines.work, op, 0)
     fits = activity.calls_of(*_IN_A_GRAPH)[order] & (calls.boundary[order] == 0) & (calls.instance[order] >= 0)
-    fits &= ~pick(activity.ops_of(*TRANSFERS), op, False) & (work < np.maximum(4 * period, 50_000))
+    short = work < np.maximum(tuning.rules.SHORT_OP_RATIO * period, tuning.rules.SHORT_OP_NS)
+    fits &= ~pick(activity.ops_of(*TRANSFERS), op, False) & short
     fits &= ~model.holds.launch_blocking[order]
     begins = ~fits | ~np.r_[False, fits[:-1]] | (gap >= DISPATCH_GAP_NS)
     run, launch = run_ids(begins), fits & (op >= 0)
@@ -104,7 +103,7 @@ def _captured_calls(model: Model) -> Ints:
     starved = np.bincount(run, launch & pick(is_any(model.starts.cause, Cause.HOST_SUBMIT), op, False))
     bound = (np.bincount(run, period * ~begins) > np.bincount(run, work * ~begins)) & (2 * starved >= launches)
     most_of_window = launches[bound & (launches > 1)].sum() > 0.5 * np.count_nonzero(model.ops.instance >= 0)
-    bound &= launches >= (2 if most_of_window else _FEWEST_LAUNCHES)
+    bound &= launches >= (2 if most_of_window else tuning.rules.GRAPH_LAUNCHES)
     return np.sort(order[fits & ~begins & bound[run]])
 
 

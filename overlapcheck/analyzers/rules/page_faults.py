@@ -14,16 +14,15 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.phrases import counted, size
-from overlapcheck.analyzers.model.links import Estimate, Outlook
+from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, remedy_for
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import Library, OpKind
 
-_STALLED = Estimate(1.0, 0.9, 0.4)
-"""The part of the stretch in which the kernel made no progress."""
 _TEXT = "Prefetch the managed memory before the kernel, or use device memory and explicit copies."
 REMEDIES = {
     Library.PYCUDA: Remedy(_TEXT, "device = cuda.mem_alloc(host.nbytes)\ncuda.memcpy_htod_async(device, host, stream)"),
@@ -58,7 +57,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     link, nodes = model.engines.links[int(ops.device[stalled[0]])].upload, model.nodes.of_op[stalled]
 
     def edit(outlook: Outlook) -> Edit:
-        won_ns = np.maximum(_STALLED[outlook] * span_ns - link.pinned_ns(moved, outlook), 0)
+        won_ns = np.maximum(tuning.rules.STALLED_SHARE[outlook] * span_ns - link.pinned_ns(moved, outlook), 0)
         return Edit(scale=((nodes, np.maximum(1 - won_ns / np.maximum(model.work[nodes], 1), 0)),))
 
     steps, calls = len(np.unique(ops.instance[stalled])), np.unique(ops.call[stalled])

@@ -18,10 +18,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Floats, Ints, pick
 from overlapcheck.analyzers.base.phrases import counted, duration, size
 from overlapcheck.analyzers.diagnosis import Confidence
-from overlapcheck.analyzers.model.links import Direction, Estimate, Outlook
+from overlapcheck.analyzers.model.links import Direction, Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.places import by_place
@@ -32,8 +33,6 @@ from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import CallKind, Library, OpKind
 
-_HOST_COPY_GB_S = Estimate(2.5, 4.5, 15.0)
-"""One core copying between host buffers. The slower that was, the more pinning wins."""
 _RETURNS_EARLY = "The call will then return early, so wait for the copy before the host reads or refills its buffer."
 REMEDIES = {
     Library.PYCUDA: Remedy(
@@ -73,23 +72,24 @@ def _staged_by_cupy(model: Model) -> Iterator[Proposal]:
     converts = model.trace.sites["library_frame"].str.contains(r"^cupy\..*array$").fill_null(False).to_numpy()
     if not converts.any():
         return
-    large = model.activity.ops_of(OpKind.UPLOAD) & ~ops.pageable & (ops.bytes >= 1 << 20)
+    large = model.activity.ops_of(OpKind.UPLOAD) & ~ops.pageable & (ops.bytes >= tuning.rules.CUPY_STAGED_BYTES)
     uploads = model.ops_in_window(large & pick(converts, pick(calls.site, ops.call), False))
     gaps, after_gap = dispatch_gaps(model), ops.call[uploads]
     earlier = after_gap
-    for _ in range(3):  # the pool's own calls can stand between the host's copy and the upload
+    for _ in range(tuning.rules.CUPY_POOL_CALLS):
         earlier = np.where(
             pick(calls.site, calls.previous[earlier]) == calls.site[earlier], calls.previous[earlier], earlier
         )
         after_gap = np.where(gaps[earlier] > gaps[after_gap], earlier, after_gap)
-    slow = gaps[after_gap] >= ops.bytes[uploads] / _HOST_COPY_GB_S.worst
-    if not len(uploads) or slow.mean() < 0.9:
+    slow = gaps[after_gap] >= ops.bytes[uploads] / tuning.rules.HOST_COPY_GB_S[Outlook.WORST]
+    if not len(uploads) or slow.mean() < tuning.rules.CUPY_STAGED_SHARE:
         return
     edges = model.edges_into(model.nodes.entry[after_gap], Edge.THREAD)
     moved = float(ops.bytes[uploads].mean())
 
     def edit(outlook: Outlook) -> Edit:
-        return Edit(shorten=((edges, np.maximum(model.timed.lag[edges] - moved / _HOST_COPY_GB_S[outlook], 20_000)),))
+        unstaged_ns = model.timed.lag[edges] - moved / tuning.rules.HOST_COPY_GB_S[outlook]
+        return Edit(shorten=((edges, np.maximum(unstaged_ns, tuning.rules.CUPY_DISPATCH_NS)),))
 
     yield Proposal(
         f"CuPy first copies each pageable array of {size(moved)} to a pinned buffer, "
@@ -124,7 +124,10 @@ def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
             down_to(nodes.of_op[mine], direction.pinned_ns(ops.bytes[mine], outlook))
             for direction, mine in _directions(model, copies)
         ]
-        cheaper = [down_to(nodes.entry[calls], model.holds.typical_cost_ns), down_to(returns, 2_000)]
+        cheaper = [
+            down_to(nodes.entry[calls], model.holds.typical_cost_ns),
+            down_to(returns, tuning.rules.ASYNC_RETURN_NS),
+        ]
         return Edit(
             drop=staging, shorten=((lags, model.starts.launch_lag_ns),), scale=(*faster, *cheaper), fill_engine=copies
         )
@@ -135,7 +138,8 @@ def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
     directions = [direction for direction, _ in _directions(model, copies)]
     rate = ops.bytes[copies].sum() / max((ops.end - ops.start)[copies].sum(), 1)
     effect = f"{rate:.1f} GB/s where pinned memory reaches {directions[0].gb_s.expected:.0f}"
-    effect = effect if ops.bytes[copies].mean() >= 1 << 18 else "each goes through the driver's staging buffer"
+    if ops.bytes[copies].mean() < tuning.rules.TELLING_RATE_BYTES:
+        effect = "each goes through the driver's staging buffer"
     effect += ", and the host is held meanwhile" if model.holds.staged[calls].any() else ""
     remedy = remedy_for(model.trace, REMEDIES)
     if (model.holds.staged & model.activity.calls_of(CallKind.COPY_ASYNC))[

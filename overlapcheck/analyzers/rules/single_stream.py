@@ -16,6 +16,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Ints, Neighbours, dense, is_any, mask_of, pick, where
 from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.model.host_waits import SCALAR_BYTES
@@ -61,7 +62,8 @@ def propose(model: Model) -> Iterator[Proposal]:
         family = dense(ops.instance, peers_here[ops.stream])
         member = dense(family, ops.stream)
         takes_most = (
-            np.bincount(member, model.engines.work)[member] >= 0.8 * np.bincount(family, model.engines.work)[family]
+            np.bincount(member, model.engines.work)[member]
+            >= tuning.rules.MAIN_STREAM_SHARE * np.bincount(family, model.engines.work)[family]
         )
         alone |= takes_most[separable] & (ops.instance[model.flow.separable_from[separable]] == ops.instance[separable])
     if alone.any():
@@ -82,8 +84,11 @@ def _split(model: Model, followers: Ints, role: Role) -> Proposal:
     copies = involved[activity.ops_of(*TRANSFERS)[involved]]
     shown = copies if len(copies) else involved
     uploads = shown[activity.ops_of(OpKind.UPLOAD)[shown]]
-    largest = uploads if 4 * ops.bytes[uploads].sum() > ops.bytes[shown].sum() else shown
-    calls = np.unique(ops.call[largest[ops.bytes[largest] >= ops.bytes[largest].mean() / 2]])
+    uploads_matter = ops.bytes[uploads].sum() > tuning.rules.BLAMED_UPLOADS_SHARE * ops.bytes[shown].sum()
+    largest = uploads if uploads_matter else shown
+    calls = np.unique(
+        ops.call[largest[ops.bytes[largest] >= tuning.rules.BLAMED_COPY_RATIO * ops.bytes[largest].mean()]]
+    )
     threads = len(np.unique(model.peers.op_worker[involved[ops.instance[involved] == ops.instance[involved[0]]]]))
     used = np.unique(ops.stream[followers])
     sharing = f"{threads} threads" if threads > len(used) else "Copies and kernels"

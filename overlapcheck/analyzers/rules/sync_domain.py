@@ -22,6 +22,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.sync_domains import NCCL, Interference, find_interference
@@ -31,8 +32,6 @@ from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import Library, OpKind
 from overlapcheck.trace.names import function_name
 
-_WORTH_A_NOTE = 0.01
-"""Of the window."""
 _SCOPE = (
     "Kernels that order their accesses across domains by flags in memory then need system-scope fences and atomics."
 )
@@ -55,7 +54,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     ops, names = model.ops, model.trace.ops["name"]
     for found in find_interference(model):
         taken_ns = (ops.end - ops.start)[found.slowed]
-        if (taken_ns - found.alone_ns).sum() < _WORTH_A_NOTE * model.recorded_ns:
+        if (taken_ns - found.alone_ns).sum() < tuning.rules.FENCE_DELAY_SHARE * model.recorded_ns:
             continue
         worst = found.slowed[np.argmax(taken_ns - found.alone_ns)]
         writer = found.writers[np.argmax((ops.end - ops.start)[found.writers])]

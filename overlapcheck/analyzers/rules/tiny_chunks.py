@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Ints, changes, dense, group_order, mask_of, pick, run_ids, where
 from overlapcheck.analyzers.base.phrases import duration, size
 from overlapcheck.analyzers.model.engines import device_property
@@ -28,10 +29,6 @@ from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import Library, OpKind
 
-_MERGED_CHUNKS = 8
-_FEWEST_COPIES = 24
-_MOST_OPS_BETWEEN = 8
-_KERNEL_START_UP_NS = 1_500.0
 _TEXT = "Use fewer, larger chunks: about eight, each of a megabyte or more. Pack small arrays into one buffer."
 REMEDIES = {
     Library.PYCUDA: Remedy(
@@ -59,7 +56,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     first, count = where(changes(alike)), np.bincount(alike)
     across_streams = dense(run[first], ops.kind[members[first]], names[members[first]])
     streams = np.bincount(across_streams)[across_streams]
-    groups = np.maximum(_MERGED_CHUNKS // streams, 1)
+    groups = np.maximum(tuning.rules.ADVISED_CHUNKS // streams, 1)
     leads = changes(alike, (np.arange(len(members)) - first[alike]) * groups[alike] // count[alike])
     group, node = run_ids(leads), model.nodes.of_op[members]
     gone = np.unique(ops.call[members[~leads]])
@@ -78,7 +75,8 @@ def propose(model: Model) -> Iterator[Proposal]:
 
     def edit(outlook: Outlook) -> Edit:
         own = np.maximum(model.work[node], 1)
-        part = np.where(is_kernel, np.maximum(own - _KERNEL_START_UP_NS, 0.2 * own) * used[outlook], own)
+        working = np.maximum(own - tuning.rules.KERNEL_START_UP_NS, tuning.rules.KERNEL_WORK_SHARE * own)
+        part = np.where(is_kernel, working * used[outlook], own)
         part = np.where(is_pinned, np.minimum(ops.bytes[members] / link.gb_s[outlook], own), part)
         merged = np.maximum(np.bincount(group, part)[group], own)
         return Edit(
@@ -105,7 +103,7 @@ def _runs_of_tiny_chunks(model: Model) -> tuple[Ints, Ints]:
     """The operations in long, unbroken runs of small copies and the few kernels between them, and each one's run."""
     ops, calls = model.ops, model.calls
     copy = model.activity.ops_of(*TRANSFERS)
-    if np.count_nonzero(copy) < _FEWEST_COPIES:
+    if np.count_nonzero(copy) < tuning.rules.TINY_COPIES:
         return where(copy)[:0], where(copy)[:0]
     order = model.flow.in_order[((ops.instance >= 0) & (ops.call >= 0))[model.flow.in_order]]
     order = order[group_order(calls.thread[ops.call[order]])]
@@ -114,15 +112,15 @@ def _runs_of_tiny_chunks(model: Model) -> tuple[Ints, Ints]:
     cost_ns = model.holds.typical_cost_ns + float(np.median(gap[call[copy[order]]])) if copy[order].any() else 0
     tiny = copy[order] & (ops.bytes[order] / rate < min(cost_ns, DISPATCH_GAP_NS))
     steered = np.cumsum(model.waits.feedback)[call]
-    since_tiny = np.arange(len(order)) - np.maximum.accumulate(np.where(tiny, np.arange(len(order)), -len(order) - 99))
+    since_tiny = np.arange(len(order)) - np.maximum.accumulate(np.where(tiny, np.arange(len(order)), -np.inf))
     fits = (
-        (since_tiny <= _MOST_OPS_BETWEEN)
-        & (tiny | (model.engines.work[order] < max(4 * cost_ns, 50_000)))
+        (since_tiny <= tuning.rules.BETWEEN_TINY_COPIES_OPS)
+        & (tiny | (model.engines.work[order] < max(tuning.rules.SHORT_OP_RATIO * cost_ns, tuning.rules.SHORT_OP_NS)))
         & (tiny | ~copy[order])
     )
     run = run_ids(changes(calls.thread[call], ops.instance[order], steered, fits))
     reads = tiny & model.activity.ops_of(OpKind.DOWNLOAD)[order] & (ops.bytes[order] <= SCALAR_BYTES)
-    long_enough = np.bincount(run, tiny & ~reads)[run] >= _FEWEST_COPIES
+    long_enough = np.bincount(run, tiny & ~reads)[run] >= tuning.rules.TINY_COPIES
     return order[fits & long_enough], run[fits & long_enough]
 
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.phrases import size
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
@@ -22,8 +23,6 @@ from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import KERNELS
 from overlapcheck.trace.kinds import Library, OpKind
 
-_CHUNKS = 8
-_LARGE_BYTES = 4 << 20
 _SPLIT = "Split the data into about eight chunks on separate streams, or upload the next step's input during this one."
 REMEDIES = {
     Library.PYCUDA: Remedy(
@@ -44,7 +43,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     ops, activity = model.ops, model.activity
     if np.median(model.waits.chunks) != 1 or not model.closes_steps:
         return
-    large = ops.bytes >= _LARGE_BYTES
+    large = ops.bytes >= tuning.rules.SPLITTABLE_BYTES
     uploads, downloads = (
         model.ops_in_window(activity.ops_of(kind) & large) for kind in (OpKind.UPLOAD, OpKind.DOWNLOAD)
     )
@@ -65,7 +64,7 @@ def propose(model: Model) -> Iterator[Proposal]:
         remedy_for(model.trace, REMEDIES),
         np.unique(ops.call[copies]),
         copies,
-        Edit(scale=((model.nodes.of_op[hidden], 1 / _CHUNKS),)),
+        Edit(scale=((model.nodes.of_op[hidden], 1 / tuning.rules.ADVISED_CHUNKS),)),
         Role.OPTION,
         assumptions=("The kernels can work on parts of the data, and both directions keep their speed side by side.",),
     )

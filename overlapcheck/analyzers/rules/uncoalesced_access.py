@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Confidence
 from overlapcheck.analyzers.model.model import Model
@@ -31,13 +32,6 @@ _SHAPE = ["name", "blocks", "block_threads"]
 _SECTOR_BYTES = 32
 _WIDEST_IDEAL = 16
 """Sectors for a request of 16-byte accesses."""
-_TOO_MANY = 1.75
-"""Times the ideal. A misaligned but contiguous request costs one sector more, and a stride of two costs double."""
-_LEAST_EXCESS = 2
-_LEAST_WASTE = 0.25
-"""Of all the kernel's sectors."""
-_WORTH_A_NOTE = 0.03
-"""Of the window."""
 _TEXT = "Let consecutive threads access consecutive addresses"
 REMEDIES = {
     Library.CUDA: Remedy(
@@ -62,7 +56,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     kernels = kernels.join(wasteful, _SHAPE, "semi", nulls_equal=True, maintain_order="left")
     for same in sorted(kernels.partition_by("name"), key=lambda same: -same["ns"].sum()):
         taken_ns = float(same["ns"].sum())
-        if taken_ns < _WORTH_A_NOTE * model.recorded_ns:
+        if taken_ns < tuning.rules.UNCOALESCED_KERNEL_SHARE * model.recorded_ns:
             break
         longest = same.group_by(_SHAPE, maintain_order=True).agg(pl.col("ns").sum()).top_k(1, by="ns")
         accesses = wasteful.join(longest, _SHAPE, "semi", nulls_equal=True).sort("access").to_dicts()
@@ -85,13 +79,17 @@ def _wasteful(counters: pl.DataFrame) -> pl.DataFrame:
     """Adds the `ideal` sectors per request. With the width unknown it is the widest access's."""
     actual, used = pl.col("sectors_per_request"), pl.col("bytes_per_sector") / _SECTOR_BYTES
     counters = counters.with_columns(ideal=(actual * used).clip(1).fill_null(_WIDEST_IDEAL))
-    excess = (actual >= _TOO_MANY * pl.col("ideal")) & (actual - pl.col("ideal") >= _LEAST_EXCESS)
+    excess = (actual >= tuning.rules.UNCOALESCED_RATIO * pl.col("ideal")) & (
+        actual - pl.col("ideal") >= tuning.rules.EXCESS_SECTORS
+    )
     counters = counters.with_columns(
-        wasteful=pl.coalesce(excess, 1 - used >= _LEAST_WASTE),
+        wasteful=pl.coalesce(excess, 1 - used >= tuning.rules.WASTED_SECTORS_SHARE),
         waste=pl.col("sectors") * (1 - pl.col("ideal") / actual.clip(1)),
     )
     share = pl.col("waste").filter("wasteful").sum().over(_SHAPE) / pl.col("sectors").sum().over(_SHAPE)
-    return counters.filter(pl.col("wasteful") & (pl.col("sectors").is_null() | (share >= _LEAST_WASTE)))
+    return counters.filter(
+        pl.col("wasteful") & (pl.col("sectors").is_null() | (share >= tuning.rules.WASTED_SECTORS_SHARE))
+    )
 
 
 def _described(accesses: Sequence[dict[str, Any]]) -> str:

@@ -1,4 +1,8 @@
+from functools import cache
+
 import pytest
+from pins import pins
+from rulecases import model_of, proposals
 from tracebuilder import Program, finding
 
 
@@ -22,3 +26,19 @@ def test_it_is_a_warning_where_taking_turns_is_faster():
 
 def test_kernels_that_keep_their_speed_are_fine():
     assert not overlapped(2.1).findings
+
+
+@cache
+def slowed_beside(other_ms):
+    """Two kernels each lose 1.9 ms to the other, in a step with other work."""
+    p = Program()
+    for _ in p.steps(1, "warmup"):
+        p.kernel(2, 1, narrow=True)
+    for _ in p.steps():
+        p.kernel(3.9, 1, narrow=True), p.kernel(3.9, 2, narrow=True), p.sync(), p.kernel(other_ms, name="other")
+    return model_of(p)
+
+
+@pins("rules.CONTENTION_SHARE")
+def test_a_loss_that_is_small_beside_the_step_is_not_mentioned():
+    assert proposals("contention", slowed_beside(35)) and not proposals("contention", slowed_beside(120))

@@ -1,4 +1,8 @@
+from functools import cache
+
 import pytest
+from pins import pins
+from rulecases import model_of, proposals
 from tracebuilder import Program, raised
 
 
@@ -18,3 +22,17 @@ def test_a_small_upload_behind_a_large_one_matters_if_work_waits_for_it(kernel_m
     for _ in p.steps():
         p.upload(4, 1), p.upload(0.002, 2), p.kernel(kernel_ms, 2)
     assert raised(p.diagnose()) == expected
+
+
+@cache
+def behind_a_large_upload(ms):
+    p = Program()
+    for _ in p.steps():
+        p.upload(4, 1), p.upload(ms, 2), p.kernel(4, 2)
+    return model_of(p)
+
+
+@pins("rules.LARGER_COPY_RATIO")
+def test_copies_of_like_size_simply_take_turns():
+    assert proposals("copy-engine-order", behind_a_large_upload(0.1))
+    assert not proposals("copy-engine-order", behind_a_large_upload(0.5))

@@ -1,4 +1,8 @@
+from functools import cache
+
 import pytest
+from pins import pins
+from rulecases import model_of, proposals
 from tracebuilder import Program, finding, raised
 
 
@@ -24,3 +28,19 @@ def test_slow_pinning_in_the_loop():
 
 def test_an_allocation_that_stalls_nothing_is_fine():
     assert raised(pipeline(("cuMemAlloc", False, 0.1))) == set()
+
+
+@cache
+def pinning(times):
+    p = Program()
+    for step in p.steps(6):
+        p.kernel(1)
+        if step < times:
+            p.call("cuMemHostAlloc", line=6, ms=5)
+        p.kernel(1)
+    return model_of(p)
+
+
+@pins("rules.REPEATED_MEMORY_CALLS")
+def test_pinning_a_pair_of_buffers_is_set_up_and_pinning_every_step_is_not():
+    assert proposals("implicit-sync", pinning(6)) and not proposals("implicit-sync", pinning(2))

@@ -1,4 +1,5 @@
 import pytest
+from pins import pins
 from policy_programs import MIB, OTHER_TABLE, TABLE, PolicyProgram
 
 
@@ -25,6 +26,7 @@ def test_no_set_aside():
     assert (found.location.line, len(found.evidence.ops)) == (7, 1)
 
 
+@pins("rules.ADVISED_SET_ASIDE_SHARE")
 def test_no_set_aside_and_more_than_the_gpu_can_give():
     assert "hit ratio of 0.25" in the_note(with_window(60, program=PolicyProgram(0))).fix
 
@@ -167,3 +169,27 @@ def test_processes_do_not_share_windows():
 
 def test_a_larger_set_aside_is_offered_while_it_leaves_room_for_other_data():
     assert "0.4, or raise the set-aside to 10 MiB" in the_note(with_window(10, program=PolicyProgram(4))).fix
+
+
+@pins("rules.ABOVE_SET_ASIDE_RATIO")
+def test_a_rounded_hit_ratio_still_fits():
+    assert quiet(with_window(48, 0.334)) and not quiet(with_window(48, 0.4))
+
+
+@pins("rules.SURELY_FITS_L2_SHARE")
+def test_data_near_the_size_of_l2_may_not_fit():
+    for mib, fits in ((20, True), (40, False)):
+        program = with_window(8)
+        program.policy(None, "allocated", "context", bytes=mib * MIB)
+        assert quiet(program) != fits
+
+
+@pins("rules.UNRELATED_KERNELS_SHARE")
+def test_a_little_unrelated_work_needs_no_reset():
+    for unrelated_ms, harmless in ((5, True), (20, False)):
+        program = PolicyProgram()
+        program.window(8)
+        for _ in program.steps(1):
+            program.kernel(100 - unrelated_ms), program.sync(), program.window(0, 0)
+            program.kernel(unrelated_ms, name="other")
+        assert quiet(program) == harmless

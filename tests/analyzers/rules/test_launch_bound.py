@@ -1,5 +1,11 @@
+from functools import cache
+
 import pytest
+from pins import pins
+from rulecases import model_of, proposals, time_ms
 from tracebuilder import Program, raised
+
+from overlapcheck.analyzers.model.links import Outlook
 
 
 def launches(kernel_ms, gap_ms=0.005, api="cuLaunchKernel"):
@@ -19,3 +25,39 @@ def test_short_kernels_wait_for_their_launches():
 @pytest.mark.parametrize("case", [(0.02,), (0.002, 1), (0.002, 0.005, "cuGraphLaunch")])
 def test_never_on_longer_kernels_long_gaps_or_graphs(case):
     assert "launch-bound" not in raised(launches(*case))
+
+
+@cache
+def run_of(*kernels_ms, gap_ms=0.005, long_kernels=0):
+    p = Program(call_ms=0.005)
+    for _ in p.steps():
+        for ms in kernels_ms:
+            p.host(gap_ms), p.kernel(ms)
+        for _ in range(long_kernels):
+            p.kernel(1, name="long")
+    return model_of(p)
+
+
+def captured(model):
+    """The launches of a step that would join the first in a graph."""
+    return sum(len(proposal.ops) for proposal in proposals("launch-bound", model)) // model.instances
+
+
+@pins("rules.GRAPH_LAUNCHES")
+def test_a_handful_of_short_launches_is_not_worth_a_graph():
+    assert captured(run_of(*[0.002] * 12, long_kernels=20)) == 11
+    assert captured(run_of(*[0.002] * 4, long_kernels=20)) == 0
+
+
+@pins("rules.SHORT_OP_NS", "rules.SHORT_OP_RATIO")
+def test_a_somewhat_longer_kernel_does_not_break_the_run():
+    short = [0.001] * 60
+    for gap_ms, brief_ms, long_ms in ((0.001, 0.04, 0.1), (0.045, 0.15, 0.4)):
+        assert captured(run_of(*short, brief_ms, *short, gap_ms=gap_ms)) == 120
+        assert captured(run_of(*short, long_ms, *short, gap_ms=gap_ms)) < 120
+
+
+@pins("rules.GRAPH_LAG_NS")
+def test_the_range_allows_for_nodes_a_microsecond_apart_and_little_more():
+    slowest_ms = time_ms("launch-bound", run_of(*[0.002] * 100), Outlook.WORST)
+    assert 100 * 0.003 < slowest_ms < 100 * 0.004

@@ -1,3 +1,4 @@
+from pins import pins
 from tracebuilder import MS, Program, finding, raised
 
 
@@ -14,6 +15,7 @@ def managed(during_kernel):
     return p.diagnose()
 
 
+@pins("rules.STALLED_SHARE")
 def test_migrations_inside_a_kernel_are_stalls_and_not_hidden_copies():
     diagnosis = managed(True)
     low, high = finding(diagnosis, "page-faults").saving_range_ms

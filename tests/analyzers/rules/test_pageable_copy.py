@@ -1,4 +1,8 @@
+from functools import cache
+
 import pytest
+from pins import pins
+from rulecases import model_of, proposals, time_ms
 from tracebuilder import Program, finding, raised
 
 from overlapcheck.trace.kinds import Library
@@ -42,3 +46,57 @@ def test_pinning_a_refilled_buffer_needs_a_wait_and_a_second_buffer():
     fix = finding(pipeline(pageable=True, source=1 << 30).diagnose(), "pageable-copy").fix
     assert fix.startswith("Double-buffer first")
     assert "wait for the copy before the host reads or refills" in fix
+
+
+@cache
+def through_cupy(mib=32, gap_ms=8, pool_calls=0, gap_every=1):
+    p = Program(library=Library.CUPY)
+    for step in p.steps(4):
+        p.host(gap_ms if step % gap_every == 0 else 0)
+        for _ in range(pool_calls):
+            p.call("cuEventQuery", line=4)
+        p.upload(0.1, bytes=int(mib * 2**20), line=4), p.kernel(0.1)
+    p.tables["sites"][0]["library_frame"] = "cupy.asarray"
+    return model_of(p)
+
+
+def staged(**case):
+    return bool(proposals("pageable-copy", through_cupy(**case)))
+
+
+@pins("rules.HOST_COPY_GB_S", "rules.CUPY_STAGED_SHARE")
+def test_cupy_stages_where_a_gap_fit_for_the_copy_comes_before_every_upload():
+    assert staged(gap_ms=4)
+    assert not staged(gap_ms=1) and not staged(gap_every=2)
+
+
+@pins("rules.CUPY_STAGED_BYTES", "rules.CUPY_POOL_CALLS")
+def test_a_gap_before_a_small_array_or_many_calls_earlier_is_not_staging():
+    assert staged(mib=2, pool_calls=2)
+    assert not staged(mib=0.5) and not staged(pool_calls=6)
+
+
+@pins("rules.CUPY_DISPATCH_NS")
+def test_without_staging_cupy_still_takes_tens_of_microseconds():
+    assert 0.215 < time_ms("pageable-copy", through_cupy(gap_ms=4)) < 0.24
+
+
+@cache
+def pageable_downloads(kib, count=1):
+    p = Program()
+    for _ in p.steps():
+        for _ in range(count):
+            copy = p.download(0.03, pageable=True, bytes=kib << 10)
+            p.now = p.tables["calls"][-1]["end_ns"] = copy["end_ns"] + 10_000
+    return model_of(p)
+
+
+@pins("rules.TELLING_RATE_BYTES")
+def test_the_rate_of_a_small_copy_is_not_quoted():
+    assert "GB/s" in proposals("pageable-copy", pageable_downloads(512))[0].message
+    assert "GB/s" not in proposals("pageable-copy", pageable_downloads(128))[0].message
+
+
+@pins("rules.ASYNC_RETURN_NS")
+def test_a_small_pinned_copy_costs_the_host_a_few_microseconds():
+    assert 100 * 0.0037 < time_ms("pageable-copy", pageable_downloads(1, count=100)) < 100 * 0.006

@@ -1,5 +1,12 @@
+from functools import cache
+
 import pytest
+from pins import pins
+from rulecases import model_of, proposals
 from tracebuilder import Program, finding, raised
+
+from overlapcheck.analyzers.model.places import locations
+from overlapcheck.analyzers.proposals.proposals import Role
 
 
 def test_breadth_first_issue_is_paired_by_position():
@@ -58,3 +65,42 @@ def test_narrow_chunks_run_together_only_where_addresses_show_separate_buffers(a
             back = {"source": chunk << 40, "destination": chunk << 50} if addresses else {}
             p.upload(0.1, **ends), p.kernel(5, narrow=True), p.download(0.1, **back)
     assert p.diagnose().timeline.replay([0] if addresses else []).time_ms == pytest.approx(predicted_ms, rel=0.04)
+
+
+@cache
+def spread(second_stream_ms):
+    """Six chunks on one stream, and one more of this length on another."""
+    p = Program()
+    for _ in p.steps():
+        for _ in range(6):
+            p.chunk(1, 1, 1, 1)
+        p.chunk(2, *[second_stream_ms / 3] * 3)
+    return model_of(p)
+
+
+@pins("rules.MAIN_STREAM_SHARE")
+def test_a_second_stream_with_little_work_does_not_count():
+    assert proposals("single-stream", spread(2))[0].role == Role.FIX
+    assert proposals("single-stream", spread(12))[0].role == Role.OPTION
+
+
+@cache
+def copying(*uploads_ms, download_ms):
+    p = Program()
+    for _ in p.steps():
+        for _ in range(3):
+            for line, ms in enumerate(uploads_ms, 1):
+                p.upload(ms, line=line)
+            p.kernel(5), p.download(download_ms, line=9)
+    return model_of(p)
+
+
+def blamed_lines(model):
+    (proposal,) = proposals("single-stream", model)
+    return {place.line for place in locations(model, proposal.calls)}
+
+
+@pins("rules.BLAMED_UPLOADS_SHARE", "rules.BLAMED_COPY_RATIO")
+def test_the_finding_points_at_the_copies_that_matter():
+    assert blamed_lines(copying(2, download_ms=2)) == {1}
+    assert blamed_lines(copying(0.3, download_ms=2)) == {9}

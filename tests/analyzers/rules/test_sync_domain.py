@@ -1,11 +1,16 @@
+from functools import cache
+
 import pytest
+from pins import pins
 from policy_programs import PolicyProgram
+from rulecases import model_of, proposals
 
 
-def beside_a_writer(program=None, writer="send", slowed_ms=2.0, marked=True, launch=None, **columns):
+def beside_a_writer(program=None, writer="send", slowed_ms=2.0, marked=True, launch=None, host_ms=0, **columns):
     """Four kernels of 0.2 ms, the first of which runs beside the writer."""
     program = program or PolicyProgram()
     for _ in program.steps():
+        program.host(host_ms)
         sent = program.kernel(slowed_ms, 2, writer, narrow=True, line=5)
         sent |= columns
         if marked:
@@ -79,3 +84,13 @@ def test_without_recorded_domains_another_library_gets_a_note_and_no_saving():
     (found,) = program.findings("sync-domain")
     assert (found.severity, found.saving_ms) == ("note", None)
     assert "no saving" in found.message
+
+
+@cache
+def fenced_beside(host_ms):
+    return model_of(beside_a_writer(host_ms=host_ms))
+
+
+@pins("rules.FENCE_DELAY_SHARE")
+def test_a_delay_that_is_small_beside_the_step_is_not_mentioned():
+    assert proposals("sync-domain", fenced_beside(90)) and not proposals("sync-domain", fenced_beside(300))

@@ -1,8 +1,14 @@
+from functools import cache
+
 import pytest
 from counter_programs import DATA, PER_REQUEST, PER_SECTOR, STRIDED, TRACE, blamed, notes, profiled
+from pins import pins
+from rulecases import model_of, proposals
+from tracebuilder import Program
 
 import overlapcheck
-from overlapcheck.tracer.importers.ncu_csv import METRICS
+from overlapcheck.tracer.importers.ncu import with_counters
+from overlapcheck.tracer.importers.ncu_csv import METRICS, ProfiledLaunch
 
 
 @pytest.mark.parametrize("name", ["metrics_raw", "metrics_details", "metrics_summary"])
@@ -28,3 +34,35 @@ def test_a_misaligned_load_and_a_rare_strided_store_are_left_alone():
 def test_without_the_width_only_what_no_width_explains_fires():
     assert not profiled({PER_REQUEST: 16})
     assert [found.confidence for found in profiled({PER_REQUEST: 32})] == ["likely"]
+
+
+@cache
+def counted(*metrics, kernel_ms=5):
+    p = Program()
+    for _ in p.steps():
+        p.kernel(kernel_ms), p.kernel(100 - kernel_ms, name="other")
+    launch = ProfiledLaunch("work", None, None, dict(zip(METRICS, metrics, strict=False)))
+    return model_of(with_counters(p.trace(), [launch], "ncu.csv"))
+
+
+def fires(*metrics, **kernel):
+    """`metrics` are sectors a request, bytes used of a sector, and sectors: for loads, then for stores."""
+    return bool(proposals("uncoalesced-access", counted(*metrics, **kernel)))
+
+
+@pins("rules.UNCOALESCED_RATIO", "rules.EXCESS_SECTORS")
+def test_a_stride_of_two_fires_and_misalignment_does_not():
+    assert fires(8, 16)
+    assert not fires(2, 16)
+    assert not fires(18, 28.4)
+
+
+@pins("rules.WASTED_SECTORS_SHARE")
+def test_strided_stores_must_be_a_real_part_of_the_traffic():
+    assert fires(4, 32, 1e6, 32, 4, 1e6)
+    assert not fires(4, 32, 1e6, 32, 4, 2e5)
+
+
+@pins("rules.UNCOALESCED_KERNEL_SHARE")
+def test_a_short_kernel_is_left_alone():
+    assert fires(8, 16) and not fires(8, 16, kernel_ms=2)
