@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Finding, Location, Severity
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import locations
-from overlapcheck.analyzers.pricing.pricing import NOTE_SHARE, WARNING_SHARE, Fix, Pricer
+from overlapcheck.analyzers.pricing.pricing import Fix, Pricer
 from overlapcheck.analyzers.proposals.proposals import Proposal, Role, per_step
 
 _MOST_EVIDENCE = 200
-_SHORTCUT_SHARE = 0.1
 
 
 def places_of(proposals: Sequence[Proposal], model: Model | None) -> list[Location]:
@@ -70,9 +70,9 @@ def extras_of(
     for fix in fixes:
         role = fix.lead.role
         saving_ns = 0 if role is Role.FACT else pricer.saving_ns(fix, warnings)
-        if saving_ns >= (NOTE_SHARE if role is Role.FIX else WARNING_SHARE) * window_ns:
+        if saving_ns >= (tuning.pricing.NOTE_SHARE if role is Role.FIX else tuning.pricing.WARNING_SHARE) * window_ns:
             ceiling = role is Role.CEILING
-            real = saving_ns - pricer.model.overhead_ns >= WARNING_SHARE * window_ns
+            real = saving_ns - pricer.model.overhead_ns >= tuning.pricing.WARNING_SHARE * window_ns
             yield replace(
                 unpriced(fix, pricer.model, typical),
                 severity=Severity.WARNING if ceiling and host_bound and real else Severity.NOTE,
@@ -81,7 +81,8 @@ def extras_of(
             )
         elif (
             role is Role.FIX
-            and (mean_ns := pricer.mean_ns(warnings) - pricer.mean_ns([*warnings, fix])) >= 0.1 * window_ns
+            and (mean_ns := pricer.mean_ns(warnings) - pricer.mean_ns([*warnings, fix]))
+            >= tuning.pricing.OCCASIONAL_SAVING_SHARE * window_ns
         ):
             finding = unpriced(fix, pricer.model, typical)
             message = f"{finding.message} Only some steps or processes are affected, so the saving is a mean."
@@ -96,7 +97,7 @@ def shortcuts_of(pricer: Pricer, minor: Sequence[Fix], typical: int) -> dict[Fix
     for fix in minor:
         if all(proposal.confidence == Confidence.PROVEN for proposal in fix.proposals):
             alone_ns, window_ns = pricer.saving_ns(fix, []), pricer.time_ns([])
-            if alone_ns >= _SHORTCUT_SHARE * window_ns:
+            if alone_ns >= tuning.pricing.SHORTCUT_SHARE * window_ns:
                 finding = unpriced(fix, pricer.model, typical)
                 saving = f"{duration(alone_ns)} ({alone_ns / window_ns:.0%})"
                 message = f"This fix alone saves {saving}, but adds little to the others. {finding.message}"
@@ -112,7 +113,7 @@ def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 def spread(expected: float, ends: Sequence[float]) -> tuple[float, float] | None:
     """The range that the assumptions allow, where it is wide enough to matter."""
     low, high = min(expected, *ends), max(expected, *ends)
-    return (low, high) if high - low > 0.01 * expected else None
+    return (low, high) if high - low > tuning.pricing.SHOWN_RANGE_SHARE * expected else None
 
 
 def _evidence(model: Model, proposals: Sequence[Proposal], typical: int) -> Evidence:

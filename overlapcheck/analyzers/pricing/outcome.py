@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import mask_of
 from overlapcheck.analyzers.diagnosis import Finding, Floor, PlanStep
 from overlapcheck.analyzers.model.links import Outlook
@@ -16,12 +17,11 @@ from overlapcheck.analyzers.pricing.findings import (
     unpriced,
     warnings_of,
 )
-from overlapcheck.analyzers.pricing.pricing import NOTE_SHARE, Fix, Pricer, choose_warnings, plan_steps, throttled_ns
+from overlapcheck.analyzers.pricing.pricing import Fix, Pricer, choose_warnings, plan_steps, throttled_ns
 from overlapcheck.analyzers.proposals.proposals import Role
 from overlapcheck.analyzers.replay.critical_path import CriticalPath, critical_path, floor_of
 from overlapcheck.analyzers.replay.replay import edited_work
 
-_SATURATED = 0.85
 _THROTTLING = "With the fixes the GPU hardly rests, and its power limit can slow heavy kernels. The range allows 12%."
 
 
@@ -85,8 +85,9 @@ def _floor(pricer: Pricer, warnings: Sequence[Fix]) -> Floor | None:
 
 
 def _limit(path: CriticalPath, floor: Floor | None, predicted_ms: float) -> str:
-    """An engine that is nearly always busy is the limit, even where the host only just keeps up with it."""
-    return floor.resource if floor and floor.time_ms >= _SATURATED * predicted_ms else path.bottleneck
+    if floor and floor.time_ms >= tuning.pricing.SATURATED_SHARE * predicted_ms:
+        return floor.resource
+    return path.bottleneck
 
 
 def _predicted_range(pricer: Pricer, warnings: Sequence[Fix]) -> tuple[tuple[float, float] | None, tuple[str, ...]]:
@@ -102,7 +103,7 @@ def _worth_a_note(
 ) -> list[Fix]:
     """Where the minor fixes win too little even together, none of them needs a replay of its own."""
     together_ns = max(time_ns(warnings) - time_ns(candidates) for time_ns in (pricer.time_ns, pricer.mean_ns))
-    if together_ns < NOTE_SHARE * pricer.model.recorded_steps.median_ns:
+    if together_ns < tuning.pricing.NOTE_SHARE * pricer.model.recorded_steps.median_ns:
         return [fix for fix in minor if fix.lead.always_reported]
     return list(minor)
 

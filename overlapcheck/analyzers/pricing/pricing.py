@@ -10,6 +10,7 @@ from itertools import combinations
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Floats
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
@@ -19,12 +20,6 @@ from overlapcheck.analyzers.replay.replay import Edit, Schedule, replay
 from overlapcheck.analyzers.rules import Rule
 from overlapcheck.trace.kinds import OpKind
 
-WARNING_SHARE = 0.03
-NOTE_SHARE = 0.005
-_REMAINDER_SHARE = 0.1
-_THROTTLED = 1.12
-"""Matrix products on an H200 took this much longer once the GPU no longer rested between them."""
-_MOST_PLANNED = 5
 _LARGE_MODEL = 100_000
 
 
@@ -101,21 +96,26 @@ def throttled_ns(pricer: Pricer, fixes: Sequence[Fix]) -> float | None:
     heavy = model.ops_in_window(model.activity.ops_of(OpKind.KERNEL, OpKind.GRAPH) & (model.engines.share >= 1))
     busy_ns = model.engines.work[heavy].sum() / model.instances
     before, after = (busy_ns / max(pricer.time_ns(made), 1) for made in ([], fixes))
-    if after < max(0.8, before + 0.1):
+    if after < max(tuning.pricing.RESTLESS_GPU_SHARE, before + tuning.pricing.LOST_REST_SHARE):
         return None
-    edits = [*pricer.edits(fixes, Outlook.WORST), Edit(scale=((model.nodes.of_op[heavy], _THROTTLED),))]
+    edits = [
+        *pricer.edits(fixes, Outlook.WORST),
+        Edit(scale=((model.nodes.of_op[heavy], tuning.pricing.THROTTLED_RATIO),)),
+    ]
     schedule = replay(model, edits, Outlook.WORST)
     return model.steps(schedule.start, schedule.end).median_ns
 
 
 def choose_warnings(pricer: Pricer, by_rule: Sequence[Fix], window_ns: float) -> tuple[list[Fix], list[Fix]]:
     """Splits the rules' fixes into warnings, one for each place that earns it, and the rest."""
-    worthy = _prune(pricer, by_rule, [], WARNING_SHARE * window_ns)
+    worthy = _prune(pricer, by_rule, [], tuning.pricing.WARNING_SHARE * window_ns)
     # Once a large fix is in, what was small beside the recording can be a large part of what remains.
     remaining_ns = pricer.time_ns(worthy)
-    if _REMAINDER_SHARE * remaining_ns < WARNING_SHARE * window_ns and all(map(_unblocks, worthy)):
+    if tuning.pricing.REMAINDER_SHARE * remaining_ns < tuning.pricing.WARNING_SHARE * window_ns and all(
+        map(_unblocks, worthy)
+    ):
         rest = [fix for fix in by_rule if fix not in worthy and _unblocks(fix)]
-        worthy += _prune(pricer, rest, worthy, _REMAINDER_SHARE * remaining_ns)
+        worthy += _prune(pricer, rest, worthy, tuning.pricing.REMAINDER_SHARE * remaining_ns)
     warnings = list(worthy)
     for fix in worthy:
         if len(fix.proposals) > 1:
@@ -138,10 +138,10 @@ def split_by_place(pricer: Pricer, fix: Fix, others: Sequence[Fix], window_ns: f
     places = [
         Fix(fix.rule, tuple(sorted(alike, key=lambda p: -_held_ns(pricer.model, p)))) for alike in by_line.values()
     ]
-    places = _prune(pricer, places, others, NOTE_SHARE * window_ns / len(places)) or places
+    places = _prune(pricer, places, others, tuning.pricing.NOTE_SHARE * window_ns / len(places)) or places
     savings = {place: pricer.saving_ns(place, [*others, *places]) for place in places}
     first, *rest = sorted(places, key=lambda place: -savings[place])
-    small = [place for place in rest if savings[place] < WARNING_SHARE * window_ns]
+    small = [place for place in rest if savings[place] < tuning.pricing.WARNING_SHARE * window_ns]
     merged = Fix(fix.rule, tuple(proposal for place in (first, *small) for proposal in place.proposals))
     return [merged, *(place for place in rest if place not in small)]
 
@@ -173,7 +173,7 @@ def _prune(pricer: Pricer, candidates: Sequence[Fix], others: Sequence[Fix], lea
 
 def _needless(pricer: Pricer, fixes: Sequence[Fix], others: Sequence[Fix], limit_ns: float) -> Sequence[Fix]:
     """On a large model, half of the fixes, if the time stays within the limit without them. That spares replays."""
-    if len(fixes) > 3 and len(pricer.model.nodes) > _LARGE_MODEL:
+    if len(fixes) // 2 > 1 and len(pricer.model.nodes) > _LARGE_MODEL:
         half = len(fixes) // 2
         for without, rest in ((fixes[:half], fixes[half:]), (fixes[half:], fixes[:half])):
             if pricer.time_ns([*others, *rest]) < limit_ns:
@@ -184,14 +184,15 @@ def _needless(pricer: Pricer, fixes: Sequence[Fix], others: Sequence[Fix], limit
 def plan_steps(pricer: Pricer, warnings: Sequence[Fix]) -> list[tuple[list[Fix], float]]:
     """The order in which to make the fixes, with the time after each step. Some steps need several to pay at all."""
     units = [[fix] for fix in warnings]
-    if len(units) > _MOST_PLANNED:
+    if len(units) > tuning.pricing.PLANNED_FIXES:
         units = [[fix for fix in warnings if fix.rule is rule] for rule in dict.fromkeys(fix.rule for fix in warnings)]
     steps: list[tuple[list[Fix], float]] = []
     done: list[Fix] = []
     while units:
         now_ns = pricer.time_ns(done)
-        worthwhile_ns = max(WARNING_SHARE * now_ns, 0.1 * (now_ns - pricer.time_ns(warnings)))
-        for size in (*range(1, min(len(units), 4)), len(units)):
+        to_win_ns = now_ns - pricer.time_ns(warnings)
+        worthwhile_ns = max(tuning.pricing.WARNING_SHARE * now_ns, tuning.pricing.PLAN_STEP_SHARE * to_win_ns)
+        for size in (*range(1, min(len(units), tuning.pricing.JOINT_FIXES + 1)), len(units)):
             options = [[fix for unit in chosen for fix in unit] for chosen in combinations(units, size)]
             best = min(options, key=lambda option: pricer.time_ns([*done, *option]))
             if now_ns - pricer.time_ns([*done, *best]) >= worthwhile_ns:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.diagnosis import Diagnosis, Window
 from overlapcheck.analyzers.model.model import Model, Steps, build_model
 from overlapcheck.analyzers.pricing.findings import (
@@ -115,5 +116,5 @@ def _window(model: Model, steps: Steps, replayed_ns: float) -> Window:
 def _typical(steps: Steps) -> int:
     """The earliest instance near the median, but for the first: later on, the host may have run far ahead."""
     distance = np.abs(steps.time_ns - steps.median_ns)
-    near = np.flatnonzero(distance <= max(0.01 * steps.median_ns, distance.min()))
+    near = np.flatnonzero(distance <= max(tuning.pricing.TYPICAL_STEP_SHARE * steps.median_ns, distance.min()))
     return int(near[1] if near[0] == 0 and len(near) > 1 else near[0])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.base.phrases import counted, duration
 from overlapcheck.analyzers.diagnosis import (
@@ -25,8 +26,7 @@ from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import CallKind, Lack, OpKind
 from overlapcheck.trace.model import Trace
 
-_REPLAY_TOLERANCE = 0.05
-_MOST_UNEXPLAINED = 0.2
+_TWO_DECIMALS_BELOW = 1.2
 _UNSEEN = "The GPU has work that the trace does not show: from another process, or from before the capture."
 _LIMITS = {"h2d": "uploads", "d2h": "downloads", "host": "the host"}
 
@@ -52,13 +52,13 @@ def reason_to_abstain(
         return "most instances end before earlier work on the GPU does. Choose a longer window with --range or --whole."
     launches = model.calls_in_window(model.activity.calls_of(CallKind.LAUNCH))
     lost = np.count_nonzero(model.calls.op[launches] < 0)
-    if lost > 0.2 * len(launches):
+    if lost > tuning.pricing.LOST_KERNELS_SHARE * len(launches):
         return f"the kernels of {lost:,} of {counted(len(launches), 'launch', 'launches')} are missing from the trace."
-    if abs(replayed_ns / measured_ns - 1) > _REPLAY_TOLERANCE:
+    if abs(replayed_ns / measured_ns - 1) > tuning.pricing.REPLAY_ERROR_SHARE:
         return f"the replay takes {duration(replayed_ns)} where the recording took {duration(measured_ns)}. {_UNSEEN}"
     compute = [use for device in devices for use in device.engines if use.lane == Lane.COMPUTE]
     unexplained = sum(use.idle_ns.get(Cause.UNEXPLAINED, 0) for use in compute) / sum(d.window_ns for d in devices)
-    if unexplained > _MOST_UNEXPLAINED and len(model.trace.calls):
+    if unexplained > tuning.pricing.UNEXPLAINED_IDLE_SHARE and len(model.trace.calls):
         return f"submitted kernels wait for no visible reason during {unexplained:.0%} of the window. {_UNSEEN}"
     return None
 
@@ -97,7 +97,7 @@ def conclude(findings: Sequence[Finding], window: Window, limit: Limit) -> tuple
         return Verdict.FIXABLE, Headline("Fixable", ": ", detail)
     before, after = duration(window.measured_ms * 1e6), duration(window.predicted_ms * 1e6)
     speed_up = window.measured_ms / window.predicted_ms
-    gain = f"{before} can become {after} ({speed_up:.{1 if speed_up >= 1.2 else 2}f}×)"
+    gain = f"{before} can become {after} ({speed_up:.{2 if speed_up < _TWO_DECIMALS_BELOW else 1}f}×)"
     return Verdict.FIXABLE, Headline("Fixable", ": ", f"{gain}, then limited by {limit}.")
 
 
@@ -136,7 +136,11 @@ def _host_remark(model: Model, path: CriticalPath) -> str:
 
 def _further_change(path: CriticalPath, findings: Sequence[Finding]) -> str | None:
     best = max(findings, key=lambda finding: finding.saving_ms or 0, default=None)
-    if best and best.saving_ms and best.saving_ms * 1e6 >= 0.1 * sum(path.mean_ns.values()):
+    if (
+        best
+        and best.saving_ms
+        and best.saving_ms * 1e6 >= tuning.pricing.FURTHER_CHANGE_SHARE * sum(path.mean_ns.values())
+    ):
         return f"A further change could win up to {duration(best.saving_ms * 1e6)}: see {best.rule}."
     return None
 
@@ -145,25 +149,28 @@ def _foreign_work(model: Model, path: CriticalPath) -> str | None:
     ops = model.ops
     foreign = path.op[(path.op >= 0) & (ops.instance[path.op] < 0)]
     beside_ns = model.window.within(ops.start[foreign], ops.end[foreign]).sum()
-    if beside_ns > 0.3 * model.window.total_ns:
+    if beside_ns > tuning.pricing.FOREIGN_WORK_SHARE * model.window.total_ns:
         return "It mostly waits for work that was submitted outside the window."
     return None
 
 
 def _exposed_communication(path: CriticalPath) -> str | None:
     share = path.mean_ns.get("communication", 0) / max(sum(path.mean_ns.values()), 1)
-    return f"Communication that no kernel hides takes {share:.0%} of the time." if share >= 0.03 else None
+    if share >= tuning.pricing.EXPOSED_COMMUNICATION_SHARE:
+        return f"Communication that no kernel hides takes {share:.0%} of the time."
+    return None
 
 
 def _kernel_remark(model: Model) -> str:
     activity, share = model.activity, model.engines.share
     work_ns = model.engines.work * (model.ops.instance >= 0)
     computing_ns = work_ns * activity.ops_of(OpKind.KERNEL, OpKind.GRAPH)
-    few_copies = work_ns[activity.ops_of(*TRANSFERS)].sum() < 0.03 * computing_ns.sum()
-    if few_copies and computing_ns[share >= 1].sum() > 0.9 * computing_ns.sum():
+    few_copies = work_ns[activity.ops_of(*TRANSFERS)].sum() < tuning.pricing.FEW_COPIES_RATIO * computing_ns.sum()
+    if few_copies and computing_ns[share >= 1].sum() > tuning.pricing.FILLING_KERNELS_SHARE * computing_ns.sum():
         return "Streams cannot help: each kernel fills the GPU."
     used = float((computing_ns * share).sum() / max(model.recorded_ns, 1))
-    if used < 0.25 and computing_ns.sum() < 1.2 * model.recorded_ns:
+    in_turn = computing_ns.sum() < tuning.pricing.SERIAL_KERNELS_RATIO * model.recorded_ns
+    if in_turn and used < tuning.pricing.UNDERUSED_GPU_SHARE:
         return f"Its kernels use {max(used, 0.01):.0%} of the GPU, so independent ones could run side by side."
     return ""
 
@@ -179,8 +186,8 @@ def trace_caveats(trace: Trace) -> Iterator[str]:
 def distortions(model: Model, path: CriticalPath) -> Iterator[str]:
     """What skews the picture: the profiler's own cost, work outside the window, and waits on the unknown."""
     trace, total_ns = model.trace, max(sum(path.mean_ns.values()), 1)
-    added_ns = min(model.overhead_ns, 0.5 * path.mean_ns.get("host", 0))
-    if added_ns >= 0.05 * total_ns:
+    added_ns = min(model.overhead_ns, tuning.pricing.RECORDER_HOST_SHARE * path.mean_ns.get("host", 0))
+    if added_ns >= tuning.pricing.RECORDING_COST_SHARE * total_ns:
         yield (
             f"Profiling adds about {duration(model.call_overhead_ns)} to each submission, "
             f"{added_ns / total_ns:.0%} of this window. Without it, fixes to host time win less."
@@ -190,10 +197,10 @@ def distortions(model: Model, path: CriticalPath) -> Iterator[str]:
         for name in ("start_ns", "end_ns")
     )
     own_share = Intervals.union(start, end).shared_ns(model.window) / max(model.window.total_ns, 1)
-    if own_share >= 0.05:
+    if own_share >= tuning.pricing.RECORDING_COST_SHARE:
         yield f"The profiler did work of its own during {own_share:.0%} of the window. That can look like host gaps."
     left_out = model.activity.selection.left_out
-    if left_out > max(0.15, 2 / model.instances):
+    if left_out > max(tuning.pricing.LEFT_OUT_SHARE, tuning.pricing.LEFT_OUT_STEPS / model.instances):
         yield f"{left_out:.0%} of the GPU's busy time lies outside this window. --whole judges all of it."
     if len(model.ordering.unresolved):
         waits = counted(len(model.ordering.unresolved), "wait")
