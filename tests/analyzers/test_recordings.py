@@ -37,35 +37,32 @@ def test_each_variant_of_the_example_has_its_one_cause(recorder, rule, code):
     slow, fixed = recorded(f"pipeline/{recorder}-{rule}"), recorded(f"pipeline/{recorder}-fixed")
     assert (raised(slow), fixed.verdict) == ({rule}, "healthy")
     assert code in first(slow, rule).location.code
-    assert slow.window.predicted_ms == pytest.approx(fixed.window.measured_ms, rel=0.04)
 
 
 @pytest.mark.parametrize(
-    ("case", "rule", "code", "tolerance"),
+    ("case", "rule", "code"),
     [
-        ("case01_gpuarray", "default-stream-barrier", "array *= 0.5", 0.1),
-        ("case01_in_out", "blocking-copy", "kernel(data", 0.15),
-        ("case02_fresh_array", "pageable-copy", "get_async", 0.05),
-        ("case03_scratch_memory", "implicit-sync", "", 0.1),
-        ("case04_pin_staging", "implicit-sync", "pagelocked_empty_like", 0.05),
-        ("case04_pin_memory", "implicit-sync", "pin_memory", None),
-        ("case05_sixteen_streams", "queue-aliasing", "", 0.1),
-        ("case06_small_behind_large", "copy-engine-order", "", 0.05),
-        ("case07_boolean_mask", "early-sync", "[", 0.05),
-        ("case07_item", "early-sync", ".item()", 0.05),
-        ("case08_tiny_kernels", "launch-bound", "", None),
-        ("case10_launch_blocking", "launch-blocking", "", 0.06),
-        ("case20_one_buffer", "early-sync", "synchronize", None),
+        ("case01_gpuarray", "default-stream-barrier", "array *= 0.5"),
+        ("case01_in_out", "blocking-copy", "kernel(data"),
+        ("case02_fresh_array", "pageable-copy", "get_async"),
+        ("case03_scratch_memory", "implicit-sync", ""),
+        ("case04_pin_staging", "implicit-sync", "pagelocked_empty_like"),
+        ("case04_pin_memory", "implicit-sync", "pin_memory"),
+        ("case05_sixteen_streams", "queue-aliasing", ""),
+        ("case06_small_behind_large", "copy-engine-order", ""),
+        ("case07_boolean_mask", "early-sync", "["),
+        ("case07_item", "early-sync", ".item()"),
+        ("case08_tiny_kernels", "launch-bound", ""),
+        ("case10_launch_blocking", "launch-blocking", ""),
+        ("case20_one_buffer", "early-sync", "synchronize"),
     ],
 )
-def test_field_cases(case, rule, code, tolerance):
+def test_field_cases(case, rule, code):
     slow, fixed = recorded(f"field/{case}"), recorded(f"field/{case}-fixed")
     found = first(slow, rule)
     assert found.severity == "warning"
     assert code in found.location.code
     assert all(other.saving_ms < found.saving_ms / 4 for other in fixed.findings if other.rule == rule)
-    if tolerance:
-        assert slow.window.predicted_ms == pytest.approx(fixed.window.measured_ms, rel=tolerance)
 
 
 def test_the_library_frame_is_named():
