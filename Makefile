@@ -28,6 +28,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "overlapcheck needs Python 3.11 or later. Name it: make PYTHON=/path/to/python"; exit 1; }

@@ -3,16 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-
-@dataclass(frozen=True)
-class Calibration:
-    """Rates measured on one machine by `doctor --calibrate`. A rate in GB/s is also one in bytes per nanosecond."""
-
-    upload_gb_s: float
-    download_gb_s: float
-    duplex_upload_gb_s: float
-    """While a download runs."""
-    duplex_download_gb_s: float
+from overlapcheck.trace.calibration import Calibration as Calibration
 
 
 @dataclass(frozen=True)

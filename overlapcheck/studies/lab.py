@@ -13,7 +13,7 @@ from pathlib import Path
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.errors import OverlapcheckError, RecordingError
-from overlapcheck.studies.results.lab import Lab, Outcome, Stage, submitted_ms
+from overlapcheck.studies.results.lab import Lab, Outcome, Stage
 from overlapcheck.studies.sweep import INTERRUPTED
 from overlapcheck.trace.kinds import OpKind
 from overlapcheck.trace.model import Trace
@@ -21,8 +21,6 @@ from overlapcheck.trace.octrace import read_octrace
 from overlapcheck.tracer.launch.nsight_compute import profile_kernels
 from overlapcheck.tracer.launch.program import users_python
 from overlapcheck.tracer.launch.record import RecordOptions, record_program
-
-__all__ = ["Lab", "Outcome", "Stage", "submitted_ms"]
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 WORKLOADS = _PACKAGE / "workloads"

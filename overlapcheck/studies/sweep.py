@@ -13,10 +13,8 @@ from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Diagnosis, Lane
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.errors import OverlapcheckError
-from overlapcheck.studies.results.sweep import Measurement, Point, Sweep, Trial, is_slower, new_findings
+from overlapcheck.studies.results.sweep import Measurement, Point, Sweep, Trial
 from overlapcheck.tracer.launch.record import Recording
-
-__all__ = ["INTERRUPTED", "Measurement", "Sweep", "is_slower", "new_findings", "plan_trials", "run_sweep"]
 
 INTERRUPTED = 128 + signal.SIGINT
 _STOPPED = (INTERRUPTED, 128 + signal.SIGTERM, 128 + signal.SIGHUP)

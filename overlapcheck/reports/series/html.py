@@ -7,8 +7,8 @@ from overlapcheck.reports.page import chart_figure, render_page, timeline_figure
 from overlapcheck.reports.series import lab as lab_words
 from overlapcheck.reports.series import sweep as sweep_words
 from overlapcheck.reports.timeline import DETAIL_ROWS
-from overlapcheck.studies.lab import Lab
-from overlapcheck.studies.sweep import Measurement, Sweep
+from overlapcheck.studies.results.lab import Lab
+from overlapcheck.studies.results.sweep import Measurement, Sweep
 
 
 def sweep_html_report(sweep: Sweep, program: str) -> str:

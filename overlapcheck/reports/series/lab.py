@@ -11,7 +11,7 @@ from overlapcheck.reports import wording
 from overlapcheck.reports.diagnosis.json import SCHEMA, diagnosis_data, to_json
 from overlapcheck.reports.diagnosis.terminal import engine_strips, labelled, line, paragraphs
 from overlapcheck.reports.text import duration, duration_pair, percent
-from overlapcheck.studies.lab import Lab, Outcome, Stage, submitted_ms
+from overlapcheck.studies.results.lab import Lab, Outcome, Stage, submitted_ms
 from overlapcheck.trace.kinds import OpKind
 
 HEADINGS = ("stage", "step", "with fixes", "floor", "submitted after", "verdict")

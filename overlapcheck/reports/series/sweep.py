@@ -11,7 +11,7 @@ from overlapcheck.reports import wording
 from overlapcheck.reports.diagnosis.json import SCHEMA, finding_data, to_json
 from overlapcheck.reports.diagnosis.terminal import labelled, line, paragraphs
 from overlapcheck.reports.text import duration, duration_pair, percent
-from overlapcheck.studies.sweep import Measurement, Sweep, is_slower, new_findings
+from overlapcheck.studies.results.sweep import Measurement, Sweep, is_slower, new_findings
 
 _BAR_CELLS, _MOST_OPEN = 16, 3
 _SATURATED, _MOSTLY_IDLE = 0.85, 0.1

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import polars as pl
 
-from overlapcheck.analyzers.settings import Calibration
 from overlapcheck.atomic import atomic_write
 from overlapcheck.errors import OverlapcheckError, RecordingError
+from overlapcheck.trace.calibration import Calibration
 from overlapcheck.trace.model import Trace
 
 _COPY_BYTES = 64 << 20

@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from overlapcheck.analyzers.settings import Calibration
 from overlapcheck.errors import RecordingError
+from overlapcheck.trace.calibration import Calibration
 from overlapcheck.tracer.cupti.launch import NO_COLLECTOR, collector_path, cupti_candidates
 from overlapcheck.tracer.importers.nsys.report import find_nsys
 from overlapcheck.tracer.launch.program import users_python
