@@ -2,26 +2,18 @@
 
 import html
 import json
-import re
+from collections.abc import Callable
 
 import polars as pl
 
 from overlapcheck.trace.schema import CALLS, SITES
 from overlapcheck.tracer.importers.nsys.export import Export
 from overlapcheck.tracer.importers.nsys.ids import Strings, pid_of, tid_of
-from overlapcheck.tracer.source.frames import is_users_file
+from overlapcheck.tracer.source.frames import is_users_file, is_users_function, is_users_module
 
 PYTHON_DOMAIN = "Python Backtrace on CUDA"
 """nsys files a Python backtrace as an NVTX mark of this domain, at the start of its call."""
 
-_LIBRARY_MODULE = re.compile(
-    r"(^|[/\\])(lib)?(cupti|nvcuda|cuda|cudart|cublas\w*|cudnn\w*|cufft|cusparse|cusolver|nccl|nvidia-\w+|Tools\w+"
-    r"|torch\w*|c10\w*|python[\d.]*|c|pthread|stdc\+\+)(64_\d+)?(\.so[\d.]*|\.dll|\.exe|-[\d.]+\.so)?$"
-    r"|-packages/|\.cpython-|^\["
-)
-_LIBRARY_SYMBOL = re.compile(
-    r"(void |cudaError )?(0x|\[|_start$|cu(da)?[A-Z]|cudart|libcudart|__cuda|__device_stub|thrust::|cub::|std::)"
-)
 _SITE = {name: SITES[name] for name in ("file", "line", "function", "library_frame")}
 _LAST_LINE = 1 << 31
 
@@ -49,15 +41,11 @@ def place_calls(
 def _native_sites(export: Export, strings: Strings) -> pl.DataFrame:
     """The export has symbols but no lines."""
 
-    def is_users(ids: pl.Series, library: re.Pattern[str], anywhere: bool) -> pl.Series:
-        find = library.search if anywhere else library.match
-        return ids.is_in([each for each in ids.unique() if each in strings.by_id and not find(strings.by_id[each])])
+    def passing(ids: pl.Series, test: Callable[[str], bool]) -> pl.Series:
+        return ids.is_in([each for each in ids.unique() if each in strings.by_id and test(strings.by_id[each])])
 
     def own_frames(frames: pl.DataFrame) -> pl.DataFrame:
-        return frames.filter(
-            is_users(frames["module"], _LIBRARY_MODULE, anywhere=True),
-            is_users(frames["symbol"], _LIBRARY_SYMBOL, anywhere=False),
-        )
+        return frames.filter(passing(frames["module"], is_users_module), passing(frames["symbol"], is_users_function))
 
     frames = export.read("CUDA_CALLCHAINS", "id symbol module stackDepth", shape=own_frames)
     innermost = frames.sort("id", "stackDepth").unique("id", keep="first", maintain_order=True)
