@@ -29,6 +29,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	npx --yes --package typescript@5.9.3 tsc -p overlapcheck/reports/assets/jsconfig.json
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "overlapcheck needs Python 3.11 or later. Name it: make PYTHON=/path/to/python"; exit 1; }
