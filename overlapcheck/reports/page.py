@@ -21,12 +21,13 @@ from markupsafe import Markup, escape
 
 from overlapcheck import __version__
 from overlapcheck.analyzers.base.phrases import counted
-from overlapcheck.analyzers.diagnosis import Diagnosis, Finding
+from overlapcheck.analyzers.breakdown import Breakdown
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Lane
 from overlapcheck.errors import OverlapcheckError
 from overlapcheck.reports import text, wording
 from overlapcheck.reports.timeline import DETAIL_ROWS, dataset, has_timeline, in_timeline
 
-_SCRIPTS = ["text", "timeline-model", "timeline-draw", "timeline-details", "timeline", "chart", "page"]
+_STARTING_SCRIPT = "page.js"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class TimelineFigure:
     omissions: tuple[str, ...]
     toggles: tuple[Finding, ...]
     standing: int
+    breakdown: Breakdown
+    """That of the first panel, whose runs a kernel table finds."""
 
 
 def timeline_figure(
@@ -55,13 +58,21 @@ def timeline_figure(
     ]
     omissions = [f"{title}: {note}" if len(sets) > 1 else note for title, made in sets for note in made.omissions]
     packed = _packed([{"title": text.printable(title), **made.data} for title, made in sets])
-    return TimelineFigure(packed, tuple(omissions), sets[-1][1].toggles, sets[-1][1].standing)
+    return TimelineFigure(packed, tuple(omissions), sets[-1][1].toggles, sets[-1][1].standing, sets[0][1].breakdown)
 
 
 def chart_figure(
-    x_title: str, labels: Sequence[str], y_title: str, series: Mapping[str, Sequence[float | None]], bars: bool = False
+    x_title: str,
+    labels: Sequence[str],
+    y_title: str,
+    series: Mapping[str, Sequence[float | None]],
+    bars: bool = False,
+    marks: Sequence[str | None] = (),
 ) -> str:
-    """Lines or grouped bars over labelled points, for the `chart` macro of parts.html. None leaves a gap."""
+    """Lines or grouped bars over labelled points, for the `chart` macro of parts.html. None leaves a gap.
+
+    A point's mark is "best", "unsafe", "inconclusive" or "failed". A series named after an engine has its colour.
+    """
     return _packed(
         {
             "xTitle": text.printable(x_title),
@@ -69,6 +80,8 @@ def chart_figure(
             "labels": [text.printable(label) for label in labels],
             "series": [{"name": text.printable(name), "values": list(values)} for name, values in series.items()],
             "bars": bars,
+            "marks": list(marks),
+            "lanes": list(Lane),
         }
     )
 
@@ -111,7 +124,12 @@ def _finalize(value: Any) -> Any:
 @cache
 def _environment() -> jinja2.Environment:
     assets = files("overlapcheck.reports") / "assets"
-    script = "\n".join((assets / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS)
+    # The others only define things, so their order does not matter.
+    names = sorted(
+        (file.name for file in assets.iterdir() if file.name.endswith(".js")),
+        key=lambda name: (name == _STARTING_SCRIPT, name),
+    )
+    script = "\n".join((assets / name).read_text(encoding="utf-8") for name in names)
     plotly = _plotly_script()
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("overlapcheck.reports"),

@@ -9,6 +9,7 @@ from reportcases import BASELINE, EDGES, FAST, SLOW, awkward, inconclusive, race
 from overlapcheck.analyzers.comparison import compare
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.api import Result
+from overlapcheck.reports.diagnosis import kernels
 from overlapcheck.reports.diagnosis.html import html_comparison, html_report
 from overlapcheck.reports.page import render_page, timeline_figure
 from overlapcheck.reports.text import duration
@@ -122,7 +123,7 @@ def test_lanes_overlays_search_and_dragging(open_page):
 
     kernel = diagnosis.trace.ops.filter(kind="kernel")["name"][-1]
     page.fill("[type=search]", kernel[:4].upper())
-    assert page.inner_text(".search output").startswith(f"{diagnosis.devices[0].kernels} ·")
+    assert page.inner_text(".search output").startswith(f"{diagnosis.devices[0].kernels} runs ·")
     page.press("[type=search]", "Enter")
     assert page.inner_text(".selection h3") == kernel
     page.fill("[type=search]", "no such kernel")
@@ -167,7 +168,9 @@ def test_keyboard_dark_theme_and_a_narrow_window(open_page):
 def test_a_long_trace_is_aggregated_and_says_so(open_page):
     diagnosis = recorded(SLOW)
     figure = timeline_figure([("Recorded", diagnosis)], predicted=True, budget=60)
-    page = open_page(render_page("report.html", diagnosis=diagnosis, name=None, figure=figure))
+    page = open_page(
+        render_page("report.html", diagnosis=diagnosis, name=None, figure=figure, spread=None, kernels=kernels)
+    )
     assert "are drawn one by one" in page.inner_text("figcaption")
     page.click("[data-action=all]")
     calls = [x for x, _ in layer(page, "host_submit")]
@@ -183,7 +186,7 @@ def test_comparison_shares_one_scale(open_page):
     ends = sorted({x for x, _ in layer(page, "step")})
     assert ends == pytest.approx([0, after.window.measured_ms, before.window.measured_ms], rel=0.02)
     page.fill("[type=search]", "upload")
-    assert page.inner_text(".search output").count("20 · ") == 2
+    assert page.inner_text(".search output").count("20 runs · ") == 2
 
 
 def test_races_show_both_views_and_no_times(open_page):

@@ -25,8 +25,7 @@ function connectFindings(timeline) {
   for (const button of selectAll("[data-show]")) {
     button.addEventListener("click", () => {
       timeline.showFinding(button.dataset.show);
-      timeline.figure.scrollIntoView({ block: "start" });
-      timeline.find(".stage").focus({ preventScroll: true });
+      timeline.scrollIntoView();
     });
   }
   for (const link of selectAll("[data-open]")) {
@@ -37,6 +36,25 @@ function connectFindings(timeline) {
       timeline?.showFinding(link.dataset.open);
       finding.scrollIntoView({ block: "start" });
       finding.querySelector("summary").focus({ preventScroll: true });
+    });
+  }
+}
+
+// Inside a notebook's frame, following a link would load the notebook.
+function connectLinks() {
+  for (const link of selectAll("a[href^='#']:not([data-open])")) {
+    link.addEventListener("click", (event) => {
+      event.preventDefault();
+      document.getElementById(link.getAttribute("href").slice(1)).scrollIntoView({ block: "start" });
+    });
+  }
+}
+
+function connectSteps(timeline) {
+  for (const step of selectAll("[data-step]")) {
+    step.addEventListener("click", () => {
+      timeline.openStep(Number(step.dataset.step));
+      timeline.scrollIntoView();
     });
   }
 }
@@ -57,7 +75,7 @@ function followTheme(views) {
 function scrollToConflicts() {
   for (const scroller of document.querySelectorAll(".drawing .scroll")) {
     const conflict = scroller.querySelector(".conflict");
-    if (conflict) scroller.scrollLeft = conflict.getBoundingClientRect().left - scroller.getBoundingClientRect().left - 320;
+    if (conflict) scroller.scrollLeft = conflict.getBoundingClientRect().left - scroller.getBoundingClientRect().left - scroller.clientWidth / 4;
   }
 }
 
@@ -65,8 +83,13 @@ async function startPage() {
   const views = [];
   followTheme(views);
   scrollToConflicts();
+  selectAll("table").forEach(labelCells);
   views.push(...(await startFigures()));
-  connectFindings(views.find((view) => view instanceof TimelineView));
+  const timeline = views.find((view) => view instanceof TimelineView);
+  connectFindings(timeline);
+  connectSteps(timeline);
+  connectLinks();
+  for (const card of selectAll(".kernels")) new KernelTable(card, timeline).start();
   document.body.dataset.ready = "true";
 }
 

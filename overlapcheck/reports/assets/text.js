@@ -7,7 +7,7 @@ function element(tag, className, ...children) {
   return node;
 }
 
-/** @returns {HTMLElement[]} */
+/** @returns {any[]} */
 function selectAll(selector, root = document) {
   return Array.from(root.querySelectorAll(selector));
 }
@@ -17,8 +17,9 @@ function plotlyText(text) {
   return text.replace(/[&<>%$]/g, (letter) => `&#${letter.charCodeAt(0)};`);
 }
 
-function figures(value) {
-  return Math.abs(value) >= 99.95 ? Math.round(value).toLocaleString("en-US") : value.toPrecision(3);
+// Three figures, or with `digits` 0 a whole number.
+function figures(value, digits = 3) {
+  return !digits || Math.abs(value) >= 99.95 ? Math.round(value).toLocaleString("en-US") : value.toPrecision(digits);
 }
 
 /** @returns {[number, string]} */
@@ -42,11 +43,27 @@ function shortened(text, letters) {
   return text.length <= letters ? text : `${text.slice(0, letters - 1)}…`;
 }
 
-// A C++ kernel's own name, without its namespaces, template arguments and parameters.
-function bareName(name) {
-  if (!name.startsWith("void ") && !name.includes("::")) return name;
-  const plain = name.replace(/^void |\(anonymous namespace\)::|<unnamed>::/g, "");
-  return plain.split(/[<(]/)[0].split("::").pop() || name;
+function counted(count, noun) {
+  return `${figures(count, 0)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+function percent(share) {
+  return share > 0 && share < 0.0005 ? "<0.1%" : `${(100 * share).toFixed(1)}%`;
+}
+
+function sum(values) {
+  return values.reduce((total, value) => total + value, 0);
+}
+
+function placeText({ file, line }) {
+  return file && line ? `${file}:${line}` : file;
+}
+
+// On a phone a wide table becomes a list, in which each cell needs its column's heading.
+function labelCells(table) {
+  const [headings, ...rows] = table.rows;
+  table.classList.toggle("wide", headings.cells.length > 4);
+  for (const row of rows) for (const cell of row.cells) cell.dataset.label = headings.cells[cell.cellIndex]?.textContent;
 }
 
 // Looks up the page's CSS colours, once each.

@@ -5,11 +5,13 @@ const CALL_TONES = {
   host_memory: "allocating or loading", unexplained: "other",
 };
 
-function rowLabels(layout) {
+function rowLabels(layout, narrow) {
   return layout.rows.map((row) => {
+    const above = narrow && row.bars;
     const text = row.title ? row.panel.title : (row.heading ?? row.label);
-    const label = element("span", row.title ? "title" : row.heading ? "heading" : "", text);
-    Object.assign(label.style, { top: `${row.top}px`, height: `${row.height}px`, lineHeight: `${row.height + (row.title ? 6 : 0)}px` });
+    const label = element("span", row.title ? "title" : row.heading ? "heading" : above ? "above" : "", text);
+    const [top, height] = above ? [row.top - HEIGHTS.label, HEIGHTS.label] : [row.top, row.height];
+    Object.assign(label.style, { top: `${top}px`, height: `${height}px`, lineHeight: `${height + (row.title ? 6 : 0)}px` });
     return label;
   });
 }
@@ -34,8 +36,7 @@ function legendEntries(traces) {
 function siteFacts(trace, call) {
   const site = trace.sites[call.site];
   if (!site) return [["Source", "This trace has no source line for the call."]];
-  const place = site.file && (site.line ? `${site.file}:${site.line}` : site.file);
-  const parts = [place, site.function && `in ${site.function}`].filter(Boolean).join(" ");
+  const parts = [placeText(site), site.function && `in ${site.function}`].filter(Boolean).join(" ");
   return [
     (parts || site.code) && ["Source", parts, " ", site.code ? element("code", "", site.code) : ""],
     (site.operator || site.library_frame) && ["Through", site.operator || site.library_frame],
@@ -47,9 +48,12 @@ function opFacts(item, trace, link) {
   const track = trace.tracks[op.track];
   const length = item.end - item.start;
   const rate = length > 0 ? ` at ${figures(op.bytes / length)} GB/s` : "";
+  const stream = item.moved ? "a new stream" : op.stream !== null && `stream ${op.stream}`;
+  const memory = item.pinned ? "pinned" : op.host_memory;
   const facts = [
-    ["Where", [trace.devices[track.device], track.lane, op.stream !== null && `stream ${op.stream}`].filter(Boolean).join(" · ")],
-    op.bytes && ["Size", `${size(op.bytes)}${rate}${op.host_memory ? `, ${op.host_memory} host memory` : ""}`],
+    ["Where", [trace.devices[track.device], track.lane, track.process && `pid ${track.process}`, stream].filter(Boolean).join(" · ")],
+    op.name !== op.label && ["Full name", element("code", "long", op.name)],
+    op.bytes && ["Size", `${size(op.bytes)}${rate}${memory ? `, ${memory} host memory` : ""}`],
     op.blocks && ["Size", `${op.blocks.toLocaleString("en-US")} blocks${op.block_threads ? ` of ${op.block_threads} threads` : ""}`],
   ];
   if (op.call) {
@@ -67,6 +71,7 @@ function opFacts(item, trace, link) {
 function factsOf(item, trace, link) {
   if (item.type === "op") return opFacts(item, trace, link);
   if (item.type === "idle") return [["Engine", item.lane], ["Why it was idle", item.cause]];
+  if (item.type === "slice") return [["Matches", `${counted(item.count, "run")}, ${duration(item.time_ns)} in all, not drawn one by one`]];
   if (item.type === "path") return [["Critical path", item.label]];
   const facts = [["Thread", trace.threads[item.thread]]];
   if (item.type === "call") facts.push(...siteFacts(trace, item), item.result && ["Result", `code ${item.result}`]);
@@ -75,18 +80,22 @@ function factsOf(item, trace, link) {
 }
 
 function headingOf(item) {
-  return `${item.recorded ? "Predicted: " : item.type === "idle" ? "Idle: " : ""}${item.name ?? item.label}`;
+  return `${item.recorded ? "Predicted: " : item.type === "idle" ? "Idle: " : ""}${item.label}`;
 }
 
-function detailsOf(item, trace, zero, select) {
+// `go` takes another item to show, or nothing to close the details.
+function detailsOf(item, trace, zero, go) {
   const link = (other) => {
     const button = element("button", "link", shortened(other.label, 60));
-    button.addEventListener("click", () => select(other));
+    button.addEventListener("click", () => go(other));
     return button;
   };
   const facts = [["Time", `${duration(item.end - item.start)}, from ${duration(item.start - zero)}`], ...factsOf(item, trace, link)];
   const rows = facts.filter(Boolean).flatMap(([name, ...value]) => [element("dt", "", name), element("dd", "", ...value)]);
-  return [element("h3", "", headingOf(item)), element("dl", "facts", ...rows)];
+  const close = element("button", "close", "×");
+  close.setAttribute("aria-label", "Close the details");
+  close.addEventListener("click", () => go());
+  return [close, element("h3", "", headingOf(item)), element("dl", "facts", ...rows)];
 }
 
 function tooltipOf(item) {

@@ -1,7 +1,9 @@
 // Draws what is in view. All bars of one colour are one Plotly trace, and thin bars are summed into
 // one-pixel columns whose height is the busy share, so a drawing costs the same at any zoom.
 
-const MARGIN = { l: 132, r: 10, t: 0, b: 26 };
+const MARGIN = { l: 148, r: 14, t: 0, b: 26 };
+const PHONE_MARGIN = { l: 12, r: 12, t: 0, b: 26 };
+const TICK_PX = 80;
 const LETTER_PX = 6.3;
 const THIN_PX = 3;
 const SEAMED_PX = 10;
@@ -169,7 +171,7 @@ function drawRow(sketch, row, zero, view) {
       if (bottom - top >= 11.5) sketch.label(item.label, ink, start, end, (top + bottom) / 2);
     }
   }
-  columns.addBins(row.bins, 0.6, zero);
+  columns.addBins(row.bins, view.search.found ? faint : 0.6, zero);
   columns.draw(row.top, row.top + row.height, 0.2, 2);
 }
 
@@ -194,10 +196,8 @@ function drawOverlays(sketch, view) {
     const leaves = source.type === "call" ? from[0] : from[1];
     sketch.arrow(name, "text", dash, [leaves, (from[2] + from[3]) / 2], [to[0], (to[2] + to[3]) / 2]);
   };
-  for (const panel of panels.filter(({ trace, source }) => view.edges && source === trace)) {
-    const [from, to] = [sketch.from + view.zero(panel), sketch.to + view.zero(panel)];
-    const inView = panel.trace.edges.filter(([source, target]) => target.start >= from && source.end <= to);
-    for (const [source, target] of inView.slice(0, MOST_ARROWS)) link("edges", "solid", source, target);
+  for (const panel of view.edges ? panels : []) {
+    for (const [source, target] of view.edgesInView(panel).slice(0, MOST_ARROWS)) link("edges", "solid", source, target);
   }
   for (const item of view.evidence) outline(item, sketch.stroke("evidence", "text", 1.5));
   const { selected } = view;
@@ -231,7 +231,7 @@ function drawSteps(sketch, view) {
   }
 }
 
-// Marks the stretches of a long trace that hold sums instead of single operations.
+// Marks the stretches of a long trace that hold sums instead of single operations, and the matches of a search in them.
 function drawSummed(sketch, view) {
   for (const panel of view.layout.panels.filter(({ trace, source }) => source === trace && trace.detail)) {
     const bounds = [0, ...panel.trace.detail.flat(), panel.trace.steps.at(-1)[1]].map((time) => time - view.zero(panel));
@@ -240,10 +240,14 @@ function drawSummed(sketch, view) {
       sketch.rectangle(sketch.fill("muted", 0.35), bounds[at], bounds[at + 1], panel.top - 3, panel.top - 1);
       sketch.label("summed", "muted", bounds[at], bounds[at + 1], panel.top - 11);
     }
+    for (const { start, end } of view.search.slicesOf(panel.trace)) {
+      sketch.rectangle(sketch.fill("accent", 0.25, 4), start - view.zero(panel), end - view.zero(panel), panel.top - 3, panel.bottom);
+    }
   }
 }
 
-function plotOf(view, widthPx) {
+function plotOf(view) {
+  const { plotWidth: widthPx, margin } = view;
   const sketch = new Sketch(view, widthPx);
   for (const row of view.layout.rows.filter((row) => row.bars)) {
     const zero = view.zero(row.panel);
@@ -255,18 +259,19 @@ function plotOf(view, widthPx) {
   drawSummed(sketch, view);
   drawOverlays(sketch, view);
   const layout = {
-    width: widthPx + MARGIN.l + MARGIN.r,
-    height: view.layout.height + MARGIN.b,
-    margin: { ...MARGIN, autoexpand: false },
+    width: widthPx + margin.l + margin.r,
+    height: view.layout.height + margin.b,
+    margin: { ...margin, autoexpand: false },
     showlegend: false,
     hovermode: false,
-    dragmode: "zoom",
+    dragmode: false,
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: sketch.colour("font"), color: sketch.colour("muted"), size: 11 },
     xaxis: {
       range: view.span.map((time) => time / view.unit[0]), ticksuffix: ` ${view.unit[1]}`, exponentformat: "none",
-      showgrid: false, zeroline: false, ticks: "outside", tickcolor: sketch.colour("line"), nticks: 12,
+      showgrid: false, zeroline: false, ticks: "outside", tickcolor: sketch.colour("line"), tickangle: 0,
+      nticks: Math.max(4, Math.floor(widthPx / TICK_PX)),
     },
     yaxis: { range: [view.layout.height, 0], visible: false, fixedrange: true },
   };

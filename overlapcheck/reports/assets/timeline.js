@@ -1,48 +1,59 @@
-// One timeline figure: its state, and the mouse and keys that change it.
+// One timeline figure: what it shows, and the moves that change that. timeline-input.js binds them to the user.
 // `span` is the time in view, counted from the start of each panel's current step.
 
 const NARROWEST_NS = 200;
 const MOST_OUTLINED = 32;
+const PHONE_PX = 560;
 
 class TimelineView {
-  shift = 0;
+  shift = 0; // of the current step from the typical one
   byStream = false;
+  narrow = false;
   selected = null;
   evidence = [];
-  matches = null;
   pending = null;
+  span = [0, NARROWEST_NS];
 
   constructor(figure, data) {
     this.find = (selector) => figure.querySelector(selector);
     this.figure = figure;
     this.traces = data.map(unpackTrace);
-    this.fixes = [...figure.querySelectorAll("[name=fix]")];
-    this.readControls();
-    this.unit = timeUnit(this.longestStep());
+    this.fixes = selectAll("[name=fix]", figure);
+    this.search = new Search(this);
     this.find(".legend").append(...legendEntries(this.traces));
     this.find(".waiting").remove();
+    this.rearrange();
+    this.unit = timeUnit(this.longestStep());
     this.fitStep();
   }
 
   async start() {
     await this.pending;
-    this.listenToControls();
-    this.listenToPointer();
-    this.find(".stage").addEventListener("keydown", (event) => this.onKey(event));
-    new ResizeObserver(() => this.plotWidth() !== this.drawnWidth && this.draw()).observe(this.figure);
+    listenToControls(this);
+    listenToKeys(this);
+    new Gestures(this).listen();
+    new ResizeObserver(() => this.find(".stage").clientWidth !== this.stageWidth && this.rearrange()).observe(this.figure);
   }
 
-  readControls() {
+  // Lays the rows out again, for the controls and the width as they now are.
+  rearrange(byStream = this.byStream) {
+    this.byStream = byStream;
+    this.stageWidth = this.find(".stage").clientWidth;
+    this.narrow = this.stageWidth < PHONE_PX;
+    this.margin = this.narrow ? PHONE_MARGIN : MARGIN;
+    this.plotWidth = Math.max(100, this.stageWidth - this.margin.l - this.margin.r);
     this.idle = this.find("[name=idle]").checked;
     this.edges = this.find("[name=edges]").checked;
     this.critical = this.find("[name=critical]").checked;
     this.ticks = this.fixes.reduce((bits, box, bit) => bits | (box.checked << bit), 0);
     this.layout = arrange(this.traces, this);
-    this.find(".labels").replaceChildren(...rowLabels(this.layout));
-    this.find("[data-action=engines]").setAttribute("aria-pressed", !this.byStream);
-    this.find("[data-action=streams]").setAttribute("aria-pressed", this.byStream);
-    const { timeMs } = this.layout.panels.at(-1).source;
-    if (this.fixes.length) this.find(".fixes output").textContent = `→ ${duration(timeMs * 1e6)}`;
+    this.find(".labels").replaceChildren(...rowLabels(this.layout, this.narrow));
+    this.find("[data-action=engines]").setAttribute("aria-pressed", !byStream);
+    this.find("[data-action=streams]").setAttribute("aria-pressed", byStream);
+    const predicted = this.layout.panels.at(-1).source;
+    if (this.fixes.length) this.find(".fixes output").textContent = `→ ${duration(predicted.timeMs * 1e6)}`;
+    if (this.selected?.recorded) this.select(predicted.twins.get(this.selected.recorded));
+    this.draw();
   }
 
   stepIndex(trace) {
@@ -61,13 +72,37 @@ class TimelineView {
     return Math.max(NARROWEST_NS, ...this.layout.panels.map((panel) => this.stepOf(panel)[1] - this.zero(panel)));
   }
 
-  fades(item) {
-    if (item.type !== "op") return false;
-    return Boolean((this.matches && !this.matches.has(item.recorded ?? item)) || (this.critical && !item.recorded && !item.critical));
+  width() {
+    return this.span[1] - this.span[0];
   }
 
-  plotWidth() {
-    return Math.max(200, this.find(".stage").clientWidth - MARGIN.l - MARGIN.r);
+  widest() {
+    return 4 * Math.max(...this.traces.map((trace) => trace.steps.at(-1)[1]));
+  }
+
+  everything() {
+    const edge = (panel, step, side) => panel.source.steps.at(step)[side] - this.zero(panel);
+    const { panels } = this.layout;
+    return [Math.min(...panels.map((panel) => edge(panel, 0, 0))), Math.max(...panels.map((panel) => edge(panel, -1, 1)))];
+  }
+
+  // Whether the view is this stretch, give or take its padding.
+  shows([from, to]) {
+    return this.span[0] <= from && this.span[1] >= to && this.width() < 1.05 * (to - from);
+  }
+
+  inView(item, panel = placeOf(this.layout, item)[0]?.panel) {
+    return Boolean(panel) && item.end - this.zero(panel) >= this.span[0] && item.start - this.zero(panel) <= this.span[1];
+  }
+
+  edgesInView(panel) {
+    const [from, to] = this.span.map((time) => time + this.zero(panel));
+    return panel.source === panel.trace ? panel.trace.edges.filter(([source, target]) => target.start >= from && source.end <= to) : [];
+  }
+
+  fades(item) {
+    if (item.type !== "op") return false;
+    return this.search.misses(item.recorded ?? item) || (this.critical && !item.recorded && !item.critical);
   }
 
   // Changes within one frame share one drawing.
@@ -75,9 +110,10 @@ class TimelineView {
     this.figure.setAttribute("aria-busy", true);
     this.pending ??= new Promise((resolve) => setTimeout(resolve)).then(async () => {
       this.pending = null;
-      this.drawnWidth = this.plotWidth();
-      const { data, layout } = plotOf(this, this.drawnWidth);
-      await Plotly.react(this.find(".plot"), data, layout, { displayModeBar: false, doubleClick: false, showTips: false, showAxisRangeEntryBoxes: false });
+      updateControls(this);
+      this.find(".outlined").hidden = !this.evidence.some((item) => this.inView(item));
+      const { data, layout } = plotOf(this);
+      await Plotly.react(this.find(".plot"), data, layout, { displayModeBar: false, doubleClick: false, showTips: false });
       this.figure.setAttribute("aria-busy", this.pending !== null);
     });
   }
@@ -88,37 +124,66 @@ class TimelineView {
     this.draw();
   }
 
-  fitStep(shift = this.shift) {
+  setShift(shift) {
+    this.shift = shift;
     const [trace] = this.traces;
-    this.shift = Math.min(Math.max(shift, -trace.typical), trace.steps.length - 1 - trace.typical);
     const [index, count] = [this.stepIndex(trace), trace.steps.length];
-    const numbered = `Step ${index + 1} of ${count}${this.shift ? "" : " (typical)"}`;
-    this.find("[data-action=step]").textContent = count > 1 ? numbered : "Whole window";
-    this.find("[data-action=previous]").disabled = index === 0;
-    this.find("[data-action=next]").disabled = index === count - 1;
+    const remark = index === trace.typical ? " (typical)" : index === trace.slowest ? " (slowest)" : "";
+    this.find("[data-action=step]").textContent = count > 1 ? `Step ${figures(index + 1, 0)} of ${figures(count, 0)}${remark}` : "Whole window";
+  }
+
+  fitStep(shift = this.shift) {
+    this.setShift(shift);
     this.show(0, this.longestStep(), 0.015);
   }
 
+  // Opens a step of the first trace.
+  openStep(index) {
+    this.select(null);
+    this.fitStep(index - this.traces[0].typical);
+  }
+
+  // Panels line up at the current step, so whatever the user goes to must be in it. The view stays where it was.
+  follow(panel, time, instance = -1) {
+    const [start, end] = this.stepOf(panel);
+    if (instance < 0 && time >= start && time < end) return;
+    const { steps } = panel.source;
+    const next = instance < 0 ? steps.findIndex((step) => time < step[1]) : instance;
+    const index = next < 0 ? steps.length - 1 : next;
+    if (index === this.stepIndex(panel.trace)) return;
+    this.setShift(index - panel.trace.typical);
+    this.span = this.span.map((edge) => edge + start - this.zero(panel));
+  }
+
+  // For moves by hand, which may leave the current step altogether.
+  roam(from, to) {
+    this.show(from, to);
+    const [panel] = this.layout.panels;
+    if (to < 0 || from > this.longestStep()) this.follow(panel, (from + to) / 2 + this.zero(panel));
+  }
+
   fitAll() {
-    const { panels } = this.layout;
-    const from = Math.min(...panels.map((panel) => panel.source.steps[0][0] - this.zero(panel)));
-    this.show(from, Math.max(...panels.map((panel) => panel.source.steps.at(-1)[1] - this.zero(panel))), 0.01);
+    const [from, to] = this.everything();
+    this.show(from, to, 0.01);
   }
 
   zoom(factor, centre = (this.span[0] + this.span[1]) / 2) {
-    const widest = 4 * Math.max(...this.traces.map((trace) => trace.steps.at(-1)[1]));
-    const bounded = Math.min(factor, Math.max(1, widest / (this.span[1] - this.span[0])));
-    this.show(...this.span.map((time) => centre + (time - centre) * bounded));
+    const bounded = Math.min(factor, Math.max(1, this.widest() / this.width()));
+    const [from, to] = this.span.map((time) => centre + (time - centre) * bounded);
+    this.roam(from, to);
   }
 
   pan(share) {
-    this.show(...this.span.map((time) => time + share * (this.span[1] - this.span[0])));
+    this.roam(this.span[0] + share * this.width(), this.span[1] + share * this.width());
   }
 
-  // Moves to the step that holds a recorded time, so that the prediction lines up there.
-  goToStepAt(trace, time) {
-    const index = trace.steps.findIndex(([, end]) => time < end);
-    this.fitStep((index < 0 ? trace.steps.length - 1 : index) - trace.typical);
+  scrollIntoView() {
+    this.figure.scrollIntoView({ block: "start" });
+    this.focus();
+  }
+
+  focus() {
+    this.find(".stage").focus({ preventScroll: true });
   }
 
   showFinding(number) {
@@ -131,55 +196,50 @@ class TimelineView {
     // A host that runs far ahead makes its calls many steps before their operations.
     const apart = ops.length && Math.min(...ops.map((op) => op.start)) - evidence.span[0] > end - start;
     const rows = apart ? ops : [...ops, ...evidence.calls.map((index) => trace.calls[index])];
-    this.selected = null;
+    this.select(null);
     this.evidence = rows.sort((a, b) => a.start - b.start).slice(0, MOST_OUTLINED);
     const cut = rows.length > MOST_OUTLINED;
-    const span = cut || apart ? [rows[0].start, Math.max(...this.evidence.map((row) => row.end))] : evidence.span;
+    const [from, to] = cut || apart ? [rows[0].start, Math.max(...this.evidence.map((row) => row.end))] : evidence.span;
     const what = cut ? "Outlined: the beginning of the evidence for " : "Outlined: the evidence for ";
-    this.goToStepAt(trace, (span[0] + span[1]) / 2);
-    this.find(".selection").replaceChildren(element("p", "", what, element("b", "", evidence.title)));
-    this.show(...span.map((time) => time - this.zero(panel)), 0.08);
+    this.find(".outlined").replaceChildren(what, element("b", "", evidence.title));
+    this.follow(panel, (from + to) / 2);
+    this.show(from - this.zero(panel), to - this.zero(panel), 0.08);
   }
 
+  // Selecting nothing also ends the outline of a finding.
   select(item, panel = placeOf(this.layout, item)[0]?.panel) {
     this.selected = item && panel ? item : null;
     if (!this.selected) this.evidence = [];
-    const details = this.selected ? detailsOf(item, panel.trace, this.zero(panel), (other) => this.reveal(other)) : [];
-    this.find(".selection").replaceChildren(...details);
+    const go = (other) => {
+      this.focus(); // the link is about to be replaced
+      if (other) this.reveal(other);
+      else this.select(null);
+    };
+    this.find(".selection").replaceChildren(...(this.selected ? detailsOf(item, panel.trace, this.zero(panel), go) : []));
     this.draw();
+  }
+
+  // The details stick to the bottom of the window, where they may hide the very row that they describe.
+  uncover(row) {
+    const bottom = this.find(".stage").getBoundingClientRect().top + row.top + row.height + 8;
+    const details = this.find(".selection");
+    if (details.hasChildNodes()) scrollBy(0, Math.max(0, bottom - details.getBoundingClientRect().top));
+    scrollBy(0, Math.min(0, bottom - row.height - 16));
   }
 
   // Selects a bar, and brings it into view at a size that can be seen.
   reveal(item, fit = false) {
     const [row] = placeOf(this.layout, item);
     if (!row) return;
+    const wholeStep = this.shows([0, this.longestStep()]);
+    this.follow(row.panel, item.start, (item.recorded ?? item).instance);
+    if (wholeStep) this.fitStep();
     const [start, end] = [item.start - this.zero(row.panel), item.end - this.zero(row.panel)];
-    const length = Math.min(this.span[1] - this.span[0], 150 * Math.max(end - start, NARROWEST_NS));
+    const length = Math.min(this.width(), 150 * Math.max(end - start, NARROWEST_NS));
     if (fit) this.show(start, end, 0.5);
-    else if (end < this.span[0] || start > this.span[1] || length < this.span[1] - this.span[0]) {
-      this.show(start - length / 2, start + length / 2);
-    }
+    else if (!this.inView(item) || length < this.width()) this.show(start - length / 2, start + length / 2);
     this.select(item);
-  }
-
-  search(query) {
-    const wanted = query.trim().toLowerCase();
-    const found = wanted ? this.traces.map((trace) => trace.ops.filter((op) => op.name.toLowerCase().includes(wanted))) : [];
-    this.matches = wanted ? new Set(found.flat()) : null;
-    const counts = found.map((ops, index) => {
-      const total = duration(ops.reduce((sum, op) => sum + op.end - op.start, 0));
-      return ops.length ? `${ops.length.toLocaleString("en-US")}${this.traces[index].detail ? " drawn" : ""} · ${total}` : "no match";
-    });
-    this.find(".search output").textContent = counts.join(" → ");
-    this.draw();
-  }
-
-  nextMatch(direction) {
-    const found = [...(this.matches ?? [])];
-    if (!found.length) return;
-    const current = found.indexOf(this.selected);
-    const inView = found.findIndex((op) => op.start >= this.span[0] + this.zero(this.layout.panels[0]));
-    this.reveal(found.at(current < 0 ? Math.max(inView, 0) : (current + direction) % found.length));
+    this.uncover(row);
   }
 
   moveSelection(across, down) {
@@ -196,89 +256,21 @@ class TimelineView {
     if (next) this.reveal(next.item);
   }
 
-  pointed(event) {
+  // The time under a pointer, and the nearest bar within `reachPx`, or else the idle stretch.
+  pointed({ clientX, clientY }, reachPx = 3) {
     const frame = this.find(".plot").getBoundingClientRect();
-    const [x, y] = [event.clientX - frame.left - MARGIN.l, event.clientY - frame.top];
-    const pixel = (this.span[1] - this.span[0]) / this.drawnWidth;
+    const [x, y] = [clientX - frame.left - this.margin.l, clientY - frame.top];
+    const pixel = this.width() / this.plotWidth;
     const time = this.span[0] + x * pixel;
     const row = x >= 0 && this.layout.rows.find((row) => row.bars && y >= row.top && y < row.top + row.height);
     if (!row) return { time };
     const at = time + this.zero(row.panel);
     const distance = ({ item }) => Math.max(item.start - at, at - item.end, 0);
-    const near = [...barsBetween(row.bars, at - 3 * pixel, at + 3 * pixel)].filter((bar) => {
+    const near = [...barsBetween(row.bars, at - reachPx * pixel, at + reachPx * pixel)].filter((bar) => {
       const [top, bottom] = levelSpan(row, bar);
       return y >= top && y <= bottom + 1;
     });
-    const [bar] = near.length ? near.sort((a, b) => distance(a) - distance(b)) : barsBetween((this.idle && row.idle) || [], at, at);
-    return { time, item: bar?.item, panel: row.panel };
-  }
-
-  listenToPointer() {
-    const [stage, tooltip] = [this.find(".stage"), this.find(".tooltip")];
-    this.find(".plot").on("plotly_relayout", (change) => {
-      if ("xaxis.range[0]" in change || "xaxis.range[1]" in change) {
-        this.show(...this.find(".plot").layout.xaxis.range.map((value) => value * this.unit[0]));
-      }
-    });
-    // Plotly covers the page while the button is down, so the release does not reach the figure.
-    stage.addEventListener("mousedown", (down) => {
-      addEventListener("mouseup", (up) => {
-        if (down.button !== 0 || Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) > 4) return;
-        const { item, panel } = this.pointed(down);
-        stage.focus({ preventScroll: true });
-        if (down.detail === 2) this.fitStep();
-        else this.select(item, panel);
-      }, { once: true, capture: true });
-    }, { capture: true });
-    stage.addEventListener("pointerleave", () => (tooltip.hidden = true));
-    stage.addEventListener("pointermove", (event) => {
-      const { item } = this.pointed(event);
-      tooltip.hidden = !item;
-      if (!item) return;
-      const frame = stage.getBoundingClientRect();
-      tooltip.replaceChildren(...tooltipOf(item));
-      tooltip.style.left = `${Math.min(event.clientX - frame.left + 12, frame.width - tooltip.offsetWidth)}px`;
-      tooltip.style.top = `${event.clientY - frame.top + 16}px`;
-    });
-    stage.addEventListener("wheel", (event) => {
-      if (event.ctrlKey || event.metaKey) this.zoom(Math.exp(Math.max(-50, Math.min(50, event.deltaY)) / 120), this.pointed(event).time);
-      else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.pan(event.deltaX / this.drawnWidth);
-      else return;
-      event.preventDefault();
-    }, { passive: false });
-  }
-
-  listenToControls() {
-    const rearrange = (byStream = this.byStream) => {
-      this.byStream = byStream;
-      this.readControls();
-      if (this.selected?.recorded) this.select(this.layout.panels.at(-1).source.twins.get(this.selected.recorded));
-      this.draw();
-    };
-    const actions = {
-      previous: () => this.fitStep(this.shift - 1), step: () => this.fitStep(), next: () => this.fitStep(this.shift + 1),
-      in: () => this.zoom(0.5), out: () => this.zoom(2), all: () => this.fitAll(),
-      engines: () => rearrange(false), streams: () => rearrange(true),
-    };
-    for (const [name, action] of Object.entries(actions)) this.find(`[data-action=${name}]`).addEventListener("click", action);
-    for (const box of this.figure.querySelectorAll("[type=checkbox]")) box.addEventListener("change", () => rearrange());
-    const field = this.find("[type=search]");
-    field.addEventListener("input", () => this.search(field.value));
-    field.addEventListener("keydown", (event) => event.key === "Enter" && this.nextMatch(event.shiftKey ? -1 : 1));
-  }
-
-  onKey(event) {
-    const [closer, further] = [() => this.zoom(0.6), () => this.zoom(1 / 0.6)];
-    const action = {
-      arrowleft: () => this.moveSelection(-1, 0), arrowright: () => this.moveSelection(1, 0),
-      arrowup: () => this.moveSelection(0, -1), arrowdown: () => this.moveSelection(0, 1),
-      w: closer, "+": closer, "=": closer, s: further, "-": further,
-      a: () => this.pan(-0.2), d: () => this.pan(0.2), 0: () => this.fitStep(),
-      enter: () => this.reveal(this.selected, true), escape: () => this.select(null),
-      "/": () => this.find("[type=search]").focus(),
-    }[event.key.toLowerCase()];
-    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
-    event.preventDefault();
-    action();
+    const [bar] = near.sort((a, b) => distance(a) - distance(b));
+    return { time, row, item: bar ? bar.item : this.idle && row.idle ? idleAt(row, at) : undefined };
   }
 }

@@ -4,8 +4,9 @@ from typing import Any
 
 from overlapcheck.analyzers.comparison import Comparison
 from overlapcheck.analyzers.diagnosis import Diagnosis
-from overlapcheck.reports.diagnosis import changes
+from overlapcheck.reports.diagnosis import changes, kernels
 from overlapcheck.reports.diagnosis.safety import dependency_graph, ownership_view
+from overlapcheck.reports.diagnosis.step_chart import step_spread
 from overlapcheck.reports.page import render_page, timeline_figure
 
 
@@ -28,6 +29,8 @@ def _report(diagnosis: Diagnosis) -> dict[str, Any]:
     return {
         "diagnosis": diagnosis,
         "figure": timeline_figure([("Recorded", diagnosis)], predicted=True),
+        "kernels": kernels,
+        "spread": step_spread(diagnosis.window),
         "graph": dependency_graph(safety) if safety else None,
         "ownership": ownership_view(safety) if safety else None,
     }

@@ -1,0 +1,42 @@
+"""Lays out the page's small chart of every step's time, in the order in which they ran."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from overlapcheck.analyzers.diagnosis import Window
+from overlapcheck.reports.text import duration
+
+_MOST_COLUMNS = 120
+
+
+@dataclass(frozen=True)
+class Column:
+    step: int
+    height: float
+    """As a share of the slowest step."""
+    role: str
+    """"slowest", "typical" or nothing."""
+    title: str
+
+
+@dataclass(frozen=True)
+class Spread:
+    columns: tuple[Column, ...]
+    slowest: int
+    caption: str
+
+
+def step_spread(window: Window) -> Spread | None:
+    """Where steps must share a column it shows their slowest, so that no spike is lost."""
+    times_ms = np.array(window.instance_ms)
+    if len(times_ms) < 2 or not times_ms.max() > 0:
+        return None
+    slowest, columns = int(times_ms.argmax()), []
+    for steps in np.array_split(np.arange(len(times_ms)), min(len(times_ms), _MOST_COLUMNS)):
+        step = int(steps[times_ms[steps].argmax()])
+        role = "slowest" if step == slowest else "typical" if step == window.typical else ""
+        title = f"Step {step + 1:,}: {duration(times_ms[step])}"
+        columns.append(Column(step, times_ms[step] / times_ms[slowest], role, title))
+    what = "Each step's time" if len(columns) == len(times_ms) else "The slowest of every few steps"
+    return Spread(tuple(columns), slowest, f"{what}; step {slowest + 1:,} took {duration(times_ms[slowest])}.")
