@@ -139,7 +139,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"duration": text.duration, "prose": _prose, "lines": text.printable_lines}
+    environment.filters |= {"duration_ms": text.duration_ms, "prose": _prose, "lines": text.printable_lines}
     environment.globals |= {
         "version": __version__,
         "wording": wording,

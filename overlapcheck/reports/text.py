@@ -2,7 +2,9 @@
 
 import re
 
-from overlapcheck.analyzers.base.phrases import three_digits
+from overlapcheck.analyzers.base.phrases import duration, three_digits
+
+_UNITS_PER_MS = {"s": 1e-3, "ms": 1.0, "µs": 1e3, "ns": 1e6}
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -27,26 +29,17 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def duration(time_ms: float | None) -> str:
-    """Three figures in the unit that suits: 870 µs, 17.7 ms, 2.31 s."""
-    if time_ms is None:
-        return "unknown"
-    scale, unit = _unit(time_ms)
-    return f"{three_digits(time_ms * scale)} {unit}"
+def duration_ms(time_ms: float | None) -> str:
+    return "unknown" if time_ms is None else duration(time_ms * 1e6)
 
 
 def duration_pair(first_ms: float, joint: str, second_ms: float) -> str:
-    """Two times that share a unit: 17.7 → 9.87 ms."""
-    scale, unit = _unit(max(abs(first_ms), abs(second_ms)))
-    return f"{three_digits(first_ms * scale)}{joint}{three_digits(second_ms * scale)} {unit}"
+    """Two times in the unit of the larger: 17.7 → 9.87 ms."""
+    _, unit = duration_ms(max(abs(first_ms), abs(second_ms))).split()
+    first, second = (three_digits(time_ms * _UNITS_PER_MS[unit]) for time_ms in (first_ms, second_ms))
+    return f"{first}{joint}{second} {unit}"
 
 
 def percent(part: float, whole: float) -> str:
     share = part / whole if whole else 0.0
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
-
-
-def _unit(time_ms: float) -> tuple[float, str]:
-    if abs(time_ms) >= 999.5:
-        return 1e-3, "s"
-    return (1e3, "µs") if 0 < abs(time_ms) < 0.9995 else (1.0, "ms")

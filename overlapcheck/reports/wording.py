@@ -16,7 +16,7 @@ from overlapcheck.analyzers.diagnosis import (
     Severity,
     Verdict,
 )
-from overlapcheck.reports.text import duration, duration_pair, percent, shortened
+from overlapcheck.reports.text import duration_ms, duration_pair, percent, shortened
 from overlapcheck.trace.kinds import Lack
 
 _GRAVE_LACKS = (Lack.GPU_ACTIVITY, Lack.API_CALLS, Lack.EVENT_EDGES)
@@ -50,7 +50,7 @@ def context(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.trace.info.race_pass:
         parts.append("race pass, not timed")
     if timed(diagnosis):
-        parts.append(duration(window.measured_ms) + (" each" if window.instances > 1 else ""))
+        parts.append(duration_ms(window.measured_ms) + (" each" if window.instances > 1 else ""))
         if copy_ns := sum(device.copy_busy_ns for device in devices):
             parts.append(f"{percent(sum(device.overlap_ns for device in devices), copy_ns)} of copy time hidden")
     return [shortened(part, 160) for part in parts if part]
@@ -75,7 +75,7 @@ def saving(finding: Finding, diagnosis: Diagnosis) -> str:
     if not finding.saving_ms or finding.saving_ms <= 0 or not timed(diagnosis):
         return ""
     verb = "saves at most" if finding.saving_is_ceiling else "saves"
-    return f"{verb} {duration(finding.saving_ms)} ({percent(finding.saving_ms, diagnosis.window.measured_ms or 0)})"
+    return f"{verb} {duration_ms(finding.saving_ms)} ({percent(finding.saving_ms, diagnosis.window.measured_ms or 0)})"
 
 
 def qualities(finding: Finding) -> list[str]:
@@ -86,7 +86,7 @@ def qualities(finding: Finding) -> list[str]:
 
 
 def time_range(range_ms: tuple[float, float] | None) -> str:
-    if range_ms is None or duration(range_ms[0]) == duration(range_ms[1]):
+    if range_ms is None or duration_ms(range_ms[0]) == duration_ms(range_ms[1]):
         return ""
     return duration_pair(range_ms[0], " and ", range_ms[1])
 
@@ -140,7 +140,7 @@ def outlook(diagnosis: Diagnosis) -> str | None:
 def floor(diagnosis: Diagnosis) -> str | None:
     if diagnosis.floor is None or not timed(diagnosis):
         return None
-    return f"{duration(diagnosis.floor.time_ms)}, set by {resource(diagnosis.floor.resource)}; no schedule is faster"
+    return f"{duration_ms(diagnosis.floor.time_ms)}, set by {resource(diagnosis.floor.resource)}; no schedule is faster"
 
 
 def critical_path(diagnosis: Diagnosis) -> list[tuple[str, float]]:
@@ -218,7 +218,7 @@ def model_check(diagnosis: Diagnosis) -> str | None:
     if not measured_ms or replayed_ms is None:
         return None
     miss = abs(replayed_ms / measured_ms - 1)
-    return f"with no fix, the replay gives {duration(replayed_ms)}, {miss:.1%} from the measured time"
+    return f"with no fix, the replay gives {duration_ms(replayed_ms)}, {miss:.1%} from the measured time"
 
 
 def about(diagnosis: Diagnosis) -> list[tuple[str, str]]:
@@ -228,7 +228,7 @@ def about(diagnosis: Diagnosis) -> list[tuple[str, str]]:
         ("Content", f"{counted(trace.ops.height, 'GPU operation')}, {counted(trace.calls.height, 'API call')}"),
         ("Window", diagnosis.window.description),
         ("Model check", model_check(diagnosis)),
-        ("Submitting work", None if submission_ms is None else f"{duration(submission_ms)} of host time"),
+        ("Submitting work", None if submission_ms is None else f"{duration_ms(submission_ms)} of host time"),
     ]
     facts += [(f"Lacks {_part(part)}", remedy) for part, remedy in trace.info.lacks.items()]
     return [(name, value) for name, value in facts if value]

@@ -12,7 +12,7 @@ from overlapcheck.api import Result
 from overlapcheck.reports.diagnosis import kernels
 from overlapcheck.reports.diagnosis.html import html_comparison, html_report
 from overlapcheck.reports.page import render_page, timeline_figure
-from overlapcheck.reports.text import duration
+from overlapcheck.reports.text import duration_ms
 
 
 def plot(page, expression):
@@ -66,7 +66,7 @@ def test_first_screen_and_the_operation_under_a_click(open_page):
         assert box["y"] + box["height"] < 768
     assert "Fixable" in page.inner_text("h1")
     for time_ms in (diagnosis.window.measured_ms, diagnosis.window.predicted_ms):
-        assert duration(time_ms) in page.inner_text("#times")
+        assert duration_ms(time_ms) in page.inner_text("#times")
     assert "pipeline.py:41" in page.inner_text("#plan")
     assert page.inner_text("#finding-0 .here") == "41stream.synchronize()"
 
@@ -97,12 +97,12 @@ def test_findings_zoom_and_ticks_change_the_prediction(open_page):
     assert layer(page, "evidence")
 
     page.click("[data-action=step]")
-    assert duration(diagnosis.window.predicted_ms) in page.inner_text(".fixes output")
+    assert duration_ms(diagnosis.window.predicted_ms) in page.inner_text(".fixes output")
     all_fixed = layer(page, "compute")
     assert page.locator("[name=fix]").count() == len(fixes) > 1
     for number, box in enumerate(page.locator("[name=fix]").all(), 1):
         box.uncheck()
-        assert duration(diagnosis.timeline.replay(fixes[number:]).time_ms) in page.inner_text(".fixes output")
+        assert duration_ms(diagnosis.timeline.replay(fixes[number:]).time_ms) in page.inner_text(".fixes output")
     assert layer(page, "compute") != all_fixed
 
 

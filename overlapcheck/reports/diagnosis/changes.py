@@ -5,7 +5,7 @@ from collections.abc import Callable
 from overlapcheck.analyzers.comparison import FEWEST_STEPS, Comparison, Outcome
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Headline
 from overlapcheck.reports import wording
-from overlapcheck.reports.text import duration, duration_pair, percent
+from overlapcheck.reports.text import duration_ms, duration_pair, percent
 
 
 def headline(comparison: Comparison) -> str:
@@ -28,7 +28,7 @@ def _times(comparison: Comparison) -> str:
     if comparison.noise_ms is None:
         return f"{times}. The noise is unknown: that takes {FEWEST_STEPS} steps in each trace."
     relation = "beyond" if comparison.exceeds_noise else "within"
-    return f"{times}, {relation} the step-to-step noise of {duration(comparison.noise_ms)}."
+    return f"{times}, {relation} the step-to-step noise of {duration_ms(comparison.noise_ms)}."
 
 
 def context(comparison: Comparison) -> list[str]:
@@ -42,12 +42,12 @@ def gains(comparison: Comparison) -> str | None:
     before_ms, after_ms = comparison.before.window.measured_ms, comparison.after.window.measured_ms
     if comparison.predicted_ms is None or not comparison.comparable or not before_ms or not after_ms:
         return None
-    real = f"{'gain' if after_ms <= before_ms else 'loss'} {duration(abs(before_ms - after_ms))}"
-    both = f"Predicted gain {duration(before_ms - comparison.predicted_ms)}, real {real}"
+    real = f"{'gain' if after_ms <= before_ms else 'loss'} {duration_ms(abs(before_ms - after_ms))}"
+    both = f"Predicted gain {duration_ms(before_ms - comparison.predicted_ms)}, real {real}"
     if any(found.fix_id is not None for found in comparison.new):
         return f"{both}. The prediction did not include the new findings."
     miss = abs(comparison.predicted_ms / after_ms - 1)
-    return f"{both}: the predicted time of {duration(comparison.predicted_ms)} was off by {miss:.1%}."
+    return f"{both}: the predicted time of {duration_ms(comparison.predicted_ms)} was off by {miss:.1%}."
 
 
 def time_bars(comparison: Comparison) -> list[tuple[str, float, str, str]]:
@@ -63,10 +63,10 @@ def figures(comparison: Comparison) -> list[tuple[str, str, str]]:
     measures: dict[str, Callable[[Diagnosis], str]] = {"Verdict": lambda side: str(side.verdict)}
     if comparison.change is not None:
         measures |= {
-            "Time": lambda side: duration(side.window.measured_ms),
+            "Time": lambda side: duration_ms(side.window.measured_ms),
             "Copy time hidden": lambda side: _share(side, "overlap_ns", "copy_busy_ns"),
             "GPU idle": lambda side: _share(side, "idle_ns", "window_ns"),
-            "Host time submitting": lambda side: duration(side.window.submission_ms),
+            "Host time submitting": lambda side: duration_ms(side.window.submission_ms),
         }
     return [(name, measure(comparison.before), measure(comparison.after)) for name, measure in measures.items()]
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from overlapcheck.analyzers.breakdown import Breakdown, TopKernel
 from overlapcheck.analyzers.diagnosis import Diagnosis
-from overlapcheck.reports.text import duration, percent, shortened
+from overlapcheck.reports.text import duration_ms, percent, shortened
 from overlapcheck.trace.kinds import Library
 
 _LONGEST_NAME = 72
@@ -34,7 +34,7 @@ def kernel_rows(kernels: Sequence[TopKernel], steps: int) -> list[KernelRow]:
     return [
         KernelRow(
             percent(kernel.share, 1),
-            duration(kernel.time_ms / steps),
+            duration_ms(kernel.time_ms / steps),
             runs(kernel.count / steps),
             shortened(kernel.name, _LONGEST_NAME),
             shortened(kernel.operator or "", _LONGEST_NAME),

@@ -8,7 +8,7 @@ from overlapcheck.analyzers.comparison import Comparison
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity
 from overlapcheck.reports import wording
 from overlapcheck.reports.diagnosis import changes
-from overlapcheck.reports.text import code_parts, duration, printable, printable_lines, shortened
+from overlapcheck.reports.text import code_parts, duration_ms, printable, printable_lines, shortened
 
 # Forges turn these into links, mentions and emoji even after a backslash. A word joiner inside stops that.
 _AUTOLINK = re.compile(r"@(?=\w)|#(?=\d)|:(?=//|[\w+-]+:)|(?i:www(?=\.)|GH(?=-\d))")
@@ -24,11 +24,13 @@ def markdown_report(diagnosis: Diagnosis) -> str:
         prose(" · ".join(wording.context(diagnosis))),
     ]
     if wording.timed(diagnosis):
-        bars = [(label, duration(time_ms), prose(remark)) for label, time_ms, _, remark in wording.time_bars(diagnosis)]
+        bars = [
+            (label, duration_ms(time_ms), prose(remark)) for label, time_ms, _, remark in wording.time_bars(diagnosis)
+        ]
         blocks.append(table(("", "Time", ""), bars))
     if outlook := wording.outlook(diagnosis):
         steps = [
-            f"{number}. {' + '.join(titled(found) for found in step.findings)} → {duration(step.predicted_ms)}"
+            f"{number}. {' + '.join(titled(found) for found in step.findings)} → {duration_ms(step.predicted_ms)}"
             for number, step in enumerate(wording.plan(diagnosis), 1)
         ]
         blocks += ["### Fix plan", "\n".join(steps), prose(outlook)]

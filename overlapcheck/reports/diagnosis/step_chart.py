@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from overlapcheck.analyzers.diagnosis import Window
-from overlapcheck.reports.text import duration
+from overlapcheck.reports.text import duration_ms
 
 _MOST_COLUMNS = 120
 
@@ -36,7 +36,7 @@ def step_spread(window: Window) -> Spread | None:
     for steps in np.array_split(np.arange(len(times_ms)), min(len(times_ms), _MOST_COLUMNS)):
         step = int(steps[times_ms[steps].argmax()])
         role = "slowest" if step == slowest else "typical" if step == window.typical else ""
-        title = f"Step {step + 1:,}: {duration(times_ms[step])}"
+        title = f"Step {step + 1:,}: {duration_ms(times_ms[step])}"
         columns.append(Column(step, times_ms[step] / times_ms[slowest], role, title))
     what = "Each step's time" if len(columns) == len(times_ms) else "The slowest of every few steps"
-    return Spread(tuple(columns), slowest, f"{what}; step {slowest + 1:,} took {duration(times_ms[slowest])}.")
+    return Spread(tuple(columns), slowest, f"{what}; step {slowest + 1:,} took {duration_ms(times_ms[slowest])}.")

@@ -17,7 +17,7 @@ from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Headline, Lane,
 from overlapcheck.reports import wording
 from overlapcheck.reports.aggregation import step_spans
 from overlapcheck.reports.diagnosis import changes
-from overlapcheck.reports.text import duration, percent, printable, printable_lines, shortened
+from overlapcheck.reports.text import duration_ms, percent, printable, printable_lines, shortened
 
 WIDEST = 110
 VERDICT_STYLES: dict[str, str] = {
@@ -276,6 +276,6 @@ def _plan(diagnosis: Diagnosis) -> Iterator[RenderableType]:
         return
     if sum(len(step.findings) for step in steps) > 1:
         yield line("Fix plan:", "bold")
-        rows = [(f"{number}.", f"{step} → {duration(step.predicted_ms)}") for number, step in enumerate(steps, 1)]
+        rows = [(f"{number}.", f"{step} → {duration_ms(step.predicted_ms)}") for number, step in enumerate(steps, 1)]
         yield labelled(rows, indent=2)
     yield line(outlook, "bold")

@@ -9,7 +9,7 @@ from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.diagnosis import Confidence, Headline, Severity, Verdict
 from overlapcheck.analyzers.jobs.job import Job, Rank, SharedFinding, Straggler
 from overlapcheck.reports import wording
-from overlapcheck.reports.text import duration, percent, shortened
+from overlapcheck.reports.text import duration_ms, percent, shortened
 
 COLUMNS = ("Rank", "Verdict", "Step", "With fixes", "Compute", "Idle", "Communication", "Exposed")
 BLANK = "–"
@@ -42,7 +42,7 @@ def context(job: Job) -> list[str]:
     parts = [counted(len(job.ranks) + len(job.failures), "rank")]
     parts += [f"{count} × {name}" for name, count in gpus.most_common(2) if not name.startswith("GPU ")]
     if job.slowest.costs is not None:
-        parts += [job.slowest.window.description, f"{duration(job.slowest.window.measured_ms)} on the slowest"]
+        parts += [job.slowest.window.description, f"{duration_ms(job.slowest.window.measured_ms)} on the slowest"]
     return parts
 
 
@@ -79,16 +79,16 @@ def row(job: Job, rank: Rank) -> tuple[str, ...]:
     start = (labels(job, [rank])[0], str(rank.verdict))
     if costs is None:
         return (*start, *[BLANK] * (len(COLUMNS) - len(start)))
-    step, exposed_ms = duration(window.measured_ms), costs.exposed_communication_ms
-    gains = rank.verdict is Verdict.FIXABLE and duration(window.predicted_ms or window.measured_ms) != step
+    step, exposed_ms = duration_ms(window.measured_ms), costs.exposed_communication_ms
+    gains = rank.verdict is Verdict.FIXABLE and duration_ms(window.predicted_ms or window.measured_ms) != step
     return (
         *start,
         step,
-        duration(window.predicted_ms) if gains else BLANK,
-        duration(costs.compute_ms),
-        duration(costs.idle_ms),
-        duration(costs.communication_ms) if costs.communication_ms else BLANK,
-        f"{duration(exposed_ms)} ({percent(exposed_ms, costs.step_ms)})" if costs.communication_ms else BLANK,
+        duration_ms(window.predicted_ms) if gains else BLANK,
+        duration_ms(costs.compute_ms),
+        duration_ms(costs.idle_ms),
+        duration_ms(costs.communication_ms) if costs.communication_ms else BLANK,
+        f"{duration_ms(exposed_ms)} ({percent(exposed_ms, costs.step_ms)})" if costs.communication_ms else BLANK,
     )
 
 
@@ -103,7 +103,7 @@ def notable(job: Job, most: int) -> list[Rank]:
 def straggler(job: Job, found: Straggler) -> str:
     share = percent(found.lag_ms, found.rank.costs.step_ms if found.rank.costs else 0)
     sentence = (
-        f"{named(job, [found.rank])} needs {duration(found.lag_ms)} ({share}) more a step than the others "
+        f"{named(job, [found.rank])} needs {duration_ms(found.lag_ms)} ({share}) more a step than the others "
         f"outside communication, mostly through {_CAUSES[found.cause]}."
     )
     return sentence + (" It also launches a different number of kernels." if found.different_work else "")
@@ -114,7 +114,7 @@ def saving(shared: SharedFinding) -> str:
     if not finding.saving_ms or finding.saving_ms <= 0 or worst.costs is None:
         return ""
     verb = "saves at most" if finding.saving_is_ceiling else "saves up to" if len(shared.ranks) > 1 else "saves"
-    return f"{verb} {duration(finding.saving_ms)} ({percent(finding.saving_ms, worst.window.measured_ms or 0)})"
+    return f"{verb} {duration_ms(finding.saving_ms)} ({percent(finding.saving_ms, worst.window.measured_ms or 0)})"
 
 
 def extent(job: Job, shared: SharedFinding) -> str:

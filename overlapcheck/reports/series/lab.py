@@ -10,7 +10,7 @@ from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdi
 from overlapcheck.reports import wording
 from overlapcheck.reports.diagnosis.json import SCHEMA, diagnosis_data, to_json
 from overlapcheck.reports.diagnosis.terminal import engine_strips, labelled, line, paragraphs
-from overlapcheck.reports.text import duration, duration_pair, percent
+from overlapcheck.reports.text import duration_ms, duration_pair, percent
 from overlapcheck.studies.results.lab import Lab, Outcome, Stage, submitted_ms
 from overlapcheck.trace.kinds import OpKind
 
@@ -33,13 +33,13 @@ def summary_rows(lab: Lab) -> list[list[str]]:
         cells = ["", "", "", "", "failed"]
         if found := outcome.diagnosis:
             window = found.window
-            predicted = duration(window.predicted_ms) if wording.outlook(found) else ""
-            floor = duration(found.floor.time_ms) if found.floor else ""
+            predicted = duration_ms(window.predicted_ms) if wording.outlook(found) else ""
+            floor = duration_ms(found.floor.time_ms) if found.floor else ""
             cells = [
-                duration(window.measured_ms),
+                duration_ms(window.measured_ms),
                 predicted,
                 floor,
-                duration(submitted_ms(found)),
+                duration_ms(submitted_ms(found)),
                 _verdict(found, outcome.stage),
             ]
         rows.append([f"{number}. {outcome.stage.title}", *cells])
@@ -73,7 +73,7 @@ def facts(lab: Lab, outcome: Outcome, with_findings: bool = True) -> list[tuple[
     if outlook:
         if after and after.window.measured_ms:
             number = 1 + [other.stage.name for other in lab.outcomes].index(stage.fixed_by or "")
-            outlook += f" Stage {number} makes the change and measures {duration(after.window.measured_ms)}."
+            outlook += f" Stage {number} makes the change and measures {duration_ms(after.window.measured_ms)}."
         rows.append(("Predicted:", outlook))
     rows += [("Floor:", wording.floor(found) or ""), ("Hardware:", _hardware(found))]
     return [(label, text) for label, text in rows if text]
@@ -84,10 +84,10 @@ def _measured(found: Diagnosis, before: Diagnosis | None) -> str:
     if not now_ms:
         return ""
     if before is None or not before_ms:
-        return f"{duration(now_ms)} a step"
+        return f"{duration_ms(now_ms)} a step"
     change, noise_ms = "about the same", step_noise_ms(before.window.instance_ms, found.window.instance_ms) or 0
     if _LEAST_CHANGE * before_ms < abs(now_ms - before_ms) <= noise_ms:
-        change = f"within the step-to-step noise of {duration(noise_ms)}"
+        change = f"within the step-to-step noise of {duration_ms(noise_ms)}"
     elif now_ms < before_ms * (1 - _LEAST_CHANGE):
         change = f"{wording.speedup(before_ms, now_ms)} as fast"
     elif now_ms > before_ms * (1 + _LEAST_CHANGE):
@@ -99,8 +99,8 @@ def _submission(found: Diagnosis, before: Diagnosis | None) -> str:
     now_ms, before_ms = submitted_ms(found), before and submitted_ms(before)
     if not now_ms:
         return ""
-    times = f"{duration(before_ms)} → {duration(now_ms)}" if before_ms else duration(now_ms)
-    in_calls = duration(found.window.submission_ms)
+    times = f"{duration_ms(before_ms)} → {duration_ms(now_ms)}" if before_ms else duration_ms(now_ms)
+    in_calls = duration_ms(found.window.submission_ms)
     return f"{times} until the host has submitted the whole step, with {in_calls} of CPU time in the submitting calls"
 
 

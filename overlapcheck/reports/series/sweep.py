@@ -10,7 +10,7 @@ from overlapcheck.analyzers.diagnosis import Lane, Severity, Verdict
 from overlapcheck.reports import wording
 from overlapcheck.reports.diagnosis.json import SCHEMA, finding_data, to_json
 from overlapcheck.reports.diagnosis.terminal import labelled, line, paragraphs
-from overlapcheck.reports.text import duration, duration_pair, percent
+from overlapcheck.reports.text import duration_ms, duration_pair, percent
 from overlapcheck.studies.results.sweep import Measurement, Sweep, is_slower, new_findings
 
 _BAR_CELLS, _MOST_OPEN = 16, 3
@@ -28,12 +28,12 @@ def headline(sweep: Sweep) -> str:
     best, label = sweep.measured[index], sweep.points[index].trial.label
     slowest = max(contenders, key=lambda found: found.step_ms)
     if len(contenders) == 1:
-        return f"Only {label} {'was measured' if len(sweep.measured) == 1 else 'counts'}: {duration(best.step_ms)}."
+        return f"Only {label} {'was measured' if len(sweep.measured) == 1 else 'counts'}: {duration_ms(best.step_ms)}."
     if not is_slower(slowest, best):
         which = "value" if len(contenders) == len(sweep.measured) else "value that counts"
-        return f"No {which} is faster than {label}, at {duration(best.step_ms)}."
+        return f"No {which} is faster than {label}, at {duration_ms(best.step_ms)}."
     gain = wording.speedup(slowest.step_ms, best.step_ms)
-    return f"Best: {label}, at {duration(best.step_ms)}, {gain} as fast as the slowest."
+    return f"Best: {label}, at {duration_ms(best.step_ms)}, {gain} as fast as the slowest."
 
 
 def context(sweep: Sweep) -> str:
@@ -118,7 +118,12 @@ def table(sweep: Sweep) -> tuple[list[str], list[list[str]]]:
         cells = ["failed", *[""] * (len(used) + 2)]
         if found := point.measurement:
             shares = [percent(found.engine_use.get(lane, 0.0), 1) for lane in used]
-            cells = [duration(found.step_ms), duration(found.submission_ms), *shares, _rules(found) or found.verdict]
+            cells = [
+                duration_ms(found.step_ms),
+                duration_ms(found.submission_ms),
+                *shares,
+                _rules(found) or found.verdict,
+            ]
         rows.append([*point.trial.values.values(), *cells])
     return [*sweep.names, "step", "CPU submission", *used, "findings"], rows
 

@@ -13,7 +13,7 @@ from overlapcheck.analyzers.diagnosis import Cause, Diagnosis, Finding, Lane
 from overlapcheck.reports import wording
 from overlapcheck.reports.aggregation import Bins, Span, busy_shares, detail_spans, step_spans, touches
 from overlapcheck.reports.tables import ops_table
-from overlapcheck.reports.text import duration, printable
+from overlapcheck.reports.text import duration_ms, printable
 from overlapcheck.reports.timeline.columns import among, columns, page_text, shifted, timed_columns
 from overlapcheck.reports.timeline.predictions import Fixes, nearest, predictions
 from overlapcheck.reports.timeline.rows import host_threads, tracked
@@ -120,7 +120,7 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
         omissions.append(
             f"To keep this file small, {kept_ops.height:,} of {counted(ops.height, 'operation')} and "
             f"{kept_calls.height:,} of {counted(calls.height, 'call')} are drawn one by one: around the typical step, "
-            f"the slowest and the findings. Elsewhere, bars show how busy each {duration(bins.width_ns / 1e6)} was, "
+            f"the slowest and the findings. Elsewhere, bars show how busy each {duration_ms(bins.width_ns / 1e6)} was, "
             "and short ranges are left out. `overlapcheck export` writes every row."
         )
     fixes = Fixes.of(diagnosis) if predicted else Fixes()

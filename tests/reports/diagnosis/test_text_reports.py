@@ -19,7 +19,7 @@ from overlapcheck.reports.diagnosis.html import html_comparison, html_report
 from overlapcheck.reports.diagnosis.json import json_comparison, json_report
 from overlapcheck.reports.diagnosis.markdown import markdown_comparison, markdown_report
 from overlapcheck.reports.diagnosis.terminal import plain_text, terminal_comparison, terminal_report
-from overlapcheck.reports.text import duration, duration_pair, printable
+from overlapcheck.reports.text import duration_ms, duration_pair, printable
 from overlapcheck.studies.lab import RECORDINGS
 from overlapcheck.trace.octrace import read_octrace
 
@@ -44,13 +44,15 @@ def token_types(text):
     [(17.66, "17.7 ms"), (9.9, "9.90 ms"), (0.87, "870 µs"), (0.9999, "1.00 ms"), (99.99, "100 ms"), (2310, "2.31 s")],
 )
 def test_durations_have_three_figures(time_ms, text):
-    assert duration(time_ms) == text
+    assert duration_ms(time_ms) == text
 
 
 def test_terminal_names_cause_line_saving_and_outlook():
     diagnosis = sourced()
     lines, window = terminal(diagnosis).splitlines(), diagnosis.window
-    assert lines[0] == f'NVIDIA H200 · range "step" × 5 · {duration(window.measured_ms)} each · 0% of copy time hidden'
+    assert (
+        lines[0] == f'NVIDIA H200 · range "step" × 5 · {duration_ms(window.measured_ms)} each · 0% of copy time hidden'
+    )
     strips = [line for line in lines if "█" in line]
     assert [strip.split()[0] for strip in strips] == ["upload", "compute", "download"]
     assert all(len(re.findall("[█▒░]+", strip)) == 4 for strip in strips)
@@ -120,7 +122,7 @@ def test_json_has_the_promised_keys():
 def test_markdown_has_the_times_the_plan_and_the_fix():
     diagnosis = sourced()
     page = PARSER.render(markdown_report(diagnosis))
-    assert f"<td>{duration(diagnosis.window.predicted_ms)}</td>" in page
+    assert f"<td>{duration_ms(diagnosis.window.predicted_ms)}</td>" in page
     assert "<li><code>early-sync</code> at <code>pipeline.py:41</code>" in page
     assert "<strong>Fix:</strong>" in page
 
