@@ -6,7 +6,7 @@ Import it inside a command's function, because it loads Polars.
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,9 +16,9 @@ from rich.text import Text
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Diagnosis, Severity
 from overlapcheck.analyzers.settings import Settings
-from overlapcheck.atomic import atomic_write
+from overlapcheck.atomic import atomic_write, cannot_write, descriptor_of
 from overlapcheck.cli.options import Gate
-from overlapcheck.cli.streams import reader_may_leave, tell
+from overlapcheck.cli.streams import panics_unprinted, reader_may_leave, tell
 from overlapcheck.config import load_config, misspelled_ignores
 from overlapcheck.errors import OverlapcheckError
 from overlapcheck.reports.diagnosis.json import json_report
@@ -77,10 +77,17 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path] = ()) -> None:
     for path in outputs:
         if path == STANDARD_OUTPUT:
             continue
-        real = os.path.realpath(path)
+        try:
+            real, descriptor = os.path.realpath(path), descriptor_of(path)
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                path.stat()  # fails on a loop of links among its folders
+        except OSError as problem:
+            raise cannot_write(path, problem) from problem
         if os.path.isdir(real):
             raise OverlapcheckError(f"Cannot write {path}: it is a folder. Give a file name.")
         if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
+            continue
+        if descriptor is not None and taken.get(real) != "an input":  # several reports can follow each other in a log
             continue
         if real in taken:
             raise OverlapcheckError(f"Cannot write {path}: it is also {taken[real]}. Choose another file name.")
@@ -93,7 +100,7 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path] = ()) -> None:
 
 def deliver(trace: Trace, request: Request, trace_path: Path | None = None) -> int:
     """Diagnoses and reports. Returns the exit status. `trace_path` is where a new recording was saved."""
-    with working("Diagnosing"):
+    with panics_unprinted(), working("Diagnosing"):
         diagnosis = diagnose(trace, request.settings)
     return present(diagnosis, request, trace_path)
 

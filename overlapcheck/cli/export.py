@@ -1,10 +1,10 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from overlapcheck.cli import options
-from overlapcheck.cli.streams import panics_unprinted
 from overlapcheck.errors import OverlapcheckError
 
 
@@ -31,12 +31,11 @@ def export(
         raise OverlapcheckError("Nothing to export to. Give --perfetto FILE, --parquet DIR or both.")
     if STANDARD_OUTPUT in (perfetto, parquet):
         raise OverlapcheckError("An export is binary and cannot go to standard output. Give a name.")
-    if parquet is not None and parquet.resolve() == trace.resolve():
+    if parquet is not None and os.path.realpath(parquet) == os.path.realpath(trace):
         raise OverlapcheckError(f"Cannot write {parquet}: it is also the input. Choose another folder.")
     check_outputs([perfetto] if perfetto else [], [trace])
     settings = load_config().settings(range_name, whole, ignore or ())
-    with panics_unprinted():
-        loaded = load_trace(trace, nsys=nsys)
+    loaded = load_trace(trace, nsys=nsys)
     with working(f"Exporting {trace.name}"):
         diagnosis = diagnose(loaded, settings)
         if parquet is not None:

@@ -1,15 +1,17 @@
 """Keeps the exit status and the messages right, whatever standard output and standard error are connected to."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
-from typing import TextIO
+from typing import IO, TextIO
 
-from overlapcheck.errors import BadTraceError, OverlapcheckError
+from overlapcheck.errors import OverlapcheckError
 from overlapcheck.reports.text import printable_lines
 
 _STANDARD_ERROR = 2
+_RUST_REPORT = re.compile(rb"\n?(thread '.*' .*panicked at|memory allocation of \d+ bytes failed)")
 
 
 def open_closed_streams() -> None:
@@ -36,33 +38,41 @@ def reader_may_leave(stream: TextIO) -> Iterator[None]:
             raise OverlapcheckError(f"Cannot write the output: {problem.strerror}. Send it elsewhere.") from problem
 
 
+def divert_native_output(held: IO[bytes]) -> TextIO:
+    """Sends what native code writes to standard error to `held`. Returns the real standard error, for Python's use."""
+    encoding = getattr(sys.__stderr__, "encoding", None)
+    real = open(os.dup(_STANDARD_ERROR), "w", 1, encoding, "backslashreplace")  # noqa: SIM115
+    os.dup2(held.fileno(), _STANDARD_ERROR)
+    return real
+
+
+def pass_on_native_output(said: bytes) -> None:
+    """Polars prints a Rust backtrace before it raises. That is dropped, since the error gets a message of its own."""
+    if not os.environ.get("OVERLAPCHECK_DEBUG"):
+        said = _RUST_REPORT.split(said, maxsplit=1)[0]
+    with suppress(OSError):
+        os.write(_STANDARD_ERROR, said)
+
+
 @contextmanager
 def panics_unprinted() -> Iterator[None]:
-    """Holds back what native code writes to standard error, and drops it where the input turns out to be bad.
-
-    Polars prints a Rust backtrace before it raises for a damaged Parquet page. Python's own output is not held.
-    """
+    """Holds back native output during the block, unless a supervisor does. Python's own output is not held."""
     import tempfile
 
     with ExitStack() as stack:
-        try:
-            held = stack.enter_context(tempfile.TemporaryFile())
-            real = stack.enter_context(open(os.dup(_STANDARD_ERROR), "w", 1, errors="backslashreplace"))
-        except OSError:
-            held = None
-        if held is None:
+        held = real = None
+        with suppress(OSError):
+            if sys.__stderr__ is not None and sys.__stderr__.fileno() == _STANDARD_ERROR:
+                held = stack.enter_context(tempfile.TemporaryFile())
+                real = stack.enter_context(divert_native_output(held))
+        if held is None or real is None:
             yield
             return
         if sys.stderr is sys.__stderr__:
             stack.enter_context(redirect_stderr(real))
-        os.dup2(held.fileno(), _STANDARD_ERROR)
         try:
             yield
-        except BadTraceError:
-            held.truncate(0)
-            raise
         finally:
             os.dup2(real.fileno(), _STANDARD_ERROR)
             held.seek(0)
-            with suppress(OSError):
-                os.write(_STANDARD_ERROR, held.read())
+            pass_on_native_output(held.read())
