@@ -5,13 +5,15 @@ import typer
 
 from overlapcheck.cli import options
 from overlapcheck.cli.allocators import spare_memory
-from overlapcheck.cli.streams import panics_unprinted
 from overlapcheck.errors import OverlapcheckError
 
 
 def analyze(
     traces: Annotated[  # Typer's own check would lose every rank to one unreadable file
-        list[Path], typer.Argument(metavar="TRACE", readable=False, help="Trace files, or a folder of them.")
+        list[Path],
+        typer.Argument(
+            metavar="TRACE", readable=False, help="Trace files, a folder, zip or tar of them, or - for standard input."
+        ),
     ],
     range_name: options.RangeOption = None,
     whole: options.WholeOption = False,
@@ -41,29 +43,31 @@ def analyze(
 
     from overlapcheck.cli.delivery import deliver, make_request
     from overlapcheck.tracer.importers.ncu import with_counters
-    from overlapcheck.tracer.inputs import group_inputs
-    from overlapcheck.tracer.load import load_ncu, load_trace
+    from overlapcheck.tracer.inputs import opened_inputs
+    from overlapcheck.tracer.load import load_ncu, load_trace, noting_skipped
 
-    groups = group_inputs(traces)
-    request = make_request(
-        range_name=range_name,
-        whole=whole,
-        ignore=ignore,
-        json=json,
-        html=html,
-        markdown=markdown,
-        fail_on=fail_on,
-        verbose=verbose,
-        inputs=[path for group in groups for path in group] + ([ncu] if ncu else []),
-    )
-    if len(groups) == 1 and scheduler is None:
+    with opened_inputs(traces, unpack=scheduler is None) as inputs:
+        files = [Path(inputs.in_users_terms(str(path))) for group in inputs.traces for path in group]
+        request = make_request(
+            range_name=range_name,
+            whole=whole,
+            ignore=ignore,
+            json=json,
+            html=html,
+            markdown=markdown,
+            fail_on=fail_on,
+            verbose=verbose,
+            inputs=[*files, *traces, *([ncu] if ncu else [])],
+        )
+        if len(inputs.traces) > 1 or scheduler is not None:
+            if ncu:
+                raise OverlapcheckError(
+                    "--ncu goes with one trace. Analyze the rank that it was measured on by itself."
+                )
+
+            from overlapcheck.cli.ranks import deliver_job
+
+            raise typer.Exit(deliver_job(inputs, request, nsys, scheduler, workers))
         launches = load_ncu(ncu) if ncu else None
-        with panics_unprinted():
-            trace = load_trace(groups[0], nsys=nsys)
-        raise typer.Exit(deliver(with_counters(trace, launches, str(ncu)) if launches else trace, request))
-    if ncu:
-        raise OverlapcheckError("--ncu goes with one trace. Analyze the rank that it was measured on by itself.")
-
-    from overlapcheck.cli.ranks import deliver_job
-
-    raise typer.Exit(deliver_job(groups, request, nsys, scheduler, workers))
+        trace = noting_skipped(load_trace(inputs.traces[0], nsys=nsys), inputs.skipped)
+    raise typer.Exit(deliver(with_counters(trace, launches, str(ncu)) if launches else trace, request))

@@ -4,11 +4,14 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +19,15 @@ from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.jobs.job import Failure, Job, Rank, merge_ranks, summarize_rank
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.errors import OverlapcheckError
+from overlapcheck.exhaustion import lacks_memory
 from overlapcheck.tracer.load import load_trace
 
 CONNECT_TIMEOUT_S = 10
 NO_WORKER_TIMEOUT_S = 60
 _MOST_DEFAULT_WORKERS = 16
 _POLL_S = 1
+_GRACE_S = 0.5
+"""For the workers to end their nsys and remove their copies. One that takes longer is deep in native code."""
 
 
 @dataclass(frozen=True)
@@ -40,20 +46,25 @@ def diagnose_job(
     scheduler: str | None = None,
     workers: int | None = None,
     on_rank: Callable[[], None] = lambda: None,
+    in_users_terms: Callable[[str], str] = str,
 ) -> Job:
-    """`traces` is what `group_inputs` returns. Raises only when no rank at all could be diagnosed."""
+    """`traces` is what `group_inputs` returns. Raises only when no rank at all could be diagnosed.
+
+    `in_users_terms` puts the names that the user gave in place of those of temporary copies.
+    """
     locate = os.path.abspath if scheduler else os.fspath  # a cluster's workers have another working folder
     tasks = [
-        _Task(str(paths[0]), tuple(locate(path) for path in paths), settings, str(nsys) if nsys else None)
+        _Task(in_users_terms(str(paths[0])), tuple(map(locate, paths)), settings, str(nsys) if nsys else None)
         for paths in traces
     ]
     outcomes: dict[int, Rank | Failure] = {}
-    for index, outcome in _on_cluster(tasks, scheduler) if scheduler else _in_processes(tasks, workers):
-        outcomes[index] = outcome
-        on_rank()
+    with contextlib.closing(_on_cluster(tasks, scheduler) if scheduler else _in_processes(tasks, workers)) as arriving:
+        for index, outcome in arriving:
+            outcomes[index] = outcome
+            on_rank()
     ordered = [outcomes[index] for index in sorted(outcomes)]
     ranks = [outcome for outcome in ordered if isinstance(outcome, Rank)]
-    failures = [outcome for outcome in ordered if isinstance(outcome, Failure)]
+    failures = [Failure(each.file, in_users_terms(each.reason)) for each in ordered if isinstance(each, Failure)]
     if not ranks:
         raise OverlapcheckError(f"No rank could be diagnosed. The first of {len(tasks)}: {failures[0].reason}")
     return merge_ranks(ranks, failures)
@@ -67,6 +78,8 @@ def _diagnose_rank(task: _Task) -> Rank | Failure:
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as fault:  # a panic inside Polars is no Exception
+        if lacks_memory(fault):
+            return Failure(task.name, "Its worker ran out of memory. Try again with fewer --workers.")
         return Failure(
             task.name, f"A fault in overlapcheck itself ({_brief(fault)}). Analyze this file alone for more."
         )
@@ -78,6 +91,7 @@ def _brief(fault: BaseException) -> str:
 
 def _serve(parent: Connection, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which unwinds, where the default would leave things behind
     os.environ.setdefault("POLARS_MAX_THREADS", str(threads))
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the parent reports each failure; Polars would add a backtrace
     with contextlib.suppress(EOFError, OSError):
@@ -85,23 +99,23 @@ def _serve(parent: Connection, threads: int) -> None:
             parent.send(_diagnose_rank(parent.recv()))
 
 
-def _in_processes(tasks: Sequence[_Task], workers: int | None) -> Iterator[tuple[int, Rank | Failure]]:
+def _in_processes(tasks: Sequence[_Task], workers: int | None) -> Generator[tuple[int, Rank | Failure]]:
     """Each worker has its own pipe: in a shared pool, one that is killed takes the others' work with it."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     count = min(workers or min(cores, _MOST_DEFAULT_WORKERS), len(tasks))
     context = multiprocessing.get_context("spawn")  # Polars' threads do not survive a fork
     waiting, idle = deque(enumerate(tasks)), deque[Any]()
     busy: dict[Any, int] = {}
-    processes = {}
+    processes: dict[Any, BaseProcess] = {}
     try:
         while waiting or busy:
             while waiting and len(busy) < count:
                 if not idle:
                     ours, theirs = context.Pipe()
                     process = context.Process(target=_serve, args=(theirs, max(cores // count, 1)), daemon=True)
-                    process.start()
-                    theirs.close()
                     processes[ours] = process
+                    _start(process)
+                    theirs.close()
                     idle.append(ours)
                 pipe, (index, task) = idle.popleft(), waiting.popleft()
                 busy[pipe] = index
@@ -118,10 +132,32 @@ def _in_processes(tasks: Sequence[_Task], workers: int | None) -> Iterator[tuple
                     outcome = Failure(tasks[index].name, reason)
                 yield index, outcome
     finally:
-        for pipe, process in processes.items():
+        _end(processes.values())
+        for pipe in processes:
             pipe.close()
-            process.terminate()
-            process.join()
+
+
+def _start(process: BaseProcess) -> None:
+    """A worker inherits the blocked signal, so a Ctrl-C during its imports prints no traceback."""
+    if sys.platform == "win32":
+        return process.start()
+    resource_tracker.ensure_running()  # starting it unblocks the signal
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        process.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _end(processes: Iterable[BaseProcess]) -> None:
+    running = [process for process in processes if process.is_alive()]
+    for process in running:
+        process.terminate()
+    deadline = time.monotonic() + _GRACE_S
+    for process in running:
+        process.join(max(deadline - time.monotonic(), 0))
+        process.kill()
+        process.join()
 
 
 def _connect(address: str) -> Any:
@@ -138,7 +174,7 @@ def _connect(address: str) -> Any:
         ) from problem
 
 
-def _on_cluster(tasks: Sequence[_Task], address: str) -> Iterator[tuple[int, Rank | Failure]]:
+def _on_cluster(tasks: Sequence[_Task], address: str) -> Generator[tuple[int, Rank | Failure]]:
     """Dask gives a lost worker's ranks to the others. Only a cluster left with none ends the wait."""
     with _connect(address) as client:
         futures = {client.submit(_diagnose_rank, task, pure=False): index for index, task in enumerate(tasks)}

@@ -1,5 +1,6 @@
 """Loads a trace of any supported format, told apart by content."""
 
+import dataclasses
 import os
 import pkgutil
 from collections.abc import Iterator, Sequence
@@ -9,28 +10,48 @@ from pathlib import Path
 import polars as pl
 
 from overlapcheck.errors import BadTraceError
+from overlapcheck.exhaustion import lacks_memory
 from overlapcheck.trace.model import Trace
+from overlapcheck.trace.skipped import Skipped, skipped_caveats
 from overlapcheck.tracer.importers.formats import Format, identify
 from overlapcheck.tracer.importers.ncu_csv import ProfiledLaunch, read_launches
 from overlapcheck.tracer.importers.nsys.sheets import MAX_TEXT_BYTES, Sheet, decode_text, find_sheets
 from overlapcheck.tracer.importers.progress import progress
-from overlapcheck.tracer.importers.source import Source, open_source
+from overlapcheck.tracer.importers.source import Source, cannot_read, does_not_fit, open_source
+from overlapcheck.tracer.inputs import opened_inputs
 
 _READERS = {  # imported on use, since each brings libraries of its own
     Format.OCTRACE: "recording:read_recording",
     Format.NSYS_SQLITE: "nsys.sqlite:read_sqlite",
     Format.NSYS_JSON: "nsys.jsonlines:read_json_lines",
-    Format.NSYS_PARQUET_ARCHIVE: "nsys.parquet:read_parquet_archive",
     Format.PYTORCH: "pytorch.profile:read_pytorch",
 }
 
 
 def load_trace(path: Path | str | Sequence[Path | str], nsys: Path | str | None = None) -> Trace:
-    """Reads one trace: a file, a Parquet export's folder, or several `nsys stats` reports of one capture.
+    """Reads one trace: a file, a folder or archive that holds one, or several `nsys stats` reports of one capture.
 
     `nsys` is the program that converts an `.nsys-rep` or `.qdrep` report.
     """
-    first, *others = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
+    paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
+    if len(paths) > 1:
+        return _load(paths, nsys)
+    with opened_inputs(paths) as inputs:
+        if len(inputs.traces) > 1:
+            raise BadTraceError(
+                f"{next(iter(inputs.copies), paths[0])} holds {len(inputs.traces)} traces, and one "
+                "is needed here. Pass one of them, or give a folder of them to `overlapcheck analyze` as one job."
+            )
+        return noting_skipped(_load(inputs.traces[0], nsys), inputs.skipped)
+
+
+def noting_skipped(trace: Trace, skipped: Sequence[Skipped]) -> Trace:
+    notices = (*skipped_caveats(skipped), *trace.info.notices)
+    return dataclasses.replace(trace, info=dataclasses.replace(trace.info, notices=notices))
+
+
+def _load(paths: Sequence[Path], nsys: Path | str | None) -> Trace:
+    first, *others = paths
     with _explained(first):
         if first.is_dir() and not others:
             return _read_folder(first)
@@ -38,6 +59,8 @@ def load_trace(path: Path | str | Sequence[Path | str], nsys: Path | str | None 
             form = identify(source)
             if form is Format.NSYS_STATS or others:
                 return _read_stats(source, others)
+            if form is Format.ARCHIVE:
+                raise BadTraceError(f"{first} is an archive inside a folder or another archive. Pass it by itself.")
             if form is Format.NSYS_REPORT:
                 from overlapcheck.tracer.importers.nsys.report import read_report
 
@@ -60,8 +83,6 @@ def load_ncu(path: Path) -> list[ProfiledLaunch]:
 def _read_folder(folder: Path) -> Trace:
     from overlapcheck.tracer.importers.nsys.parquet import read_parquet_folder
 
-    if not any(folder.glob("*.parquet*")):
-        raise BadTraceError(f"{folder} is a folder but not an nsys Parquet export. Pass a trace inside it.")
     with progress(f"Reading {folder.name}"):
         return read_parquet_folder(folder)
 
@@ -98,13 +119,9 @@ def _text(source: Source, if_too_large: str) -> str:
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except FileNotFoundError as problem:
-        raise BadTraceError(f"{problem.filename or path} does not exist. Check the path.") from problem
     except OSError as problem:
-        raise BadTraceError(
-            f"Cannot read {path}: {problem.strerror or problem}. Check the file and its permissions."
-        ) from problem
-    except MemoryError as problem:
-        raise BadTraceError(f"{path} does not fit in this machine's memory. Capture fewer steps.") from problem
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as problem:
+        raise cannot_read(path, problem) from problem
+    except (MemoryError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as problem:
+        if lacks_memory(problem):
+            raise does_not_fit(path) from problem
         raise BadTraceError(f"{path} is damaged or cut short. Copy it again, or export it again.") from problem

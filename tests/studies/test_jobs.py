@@ -121,6 +121,19 @@ def test_one_bad_file_loses_no_other_rank(folder, tmp_path, capsys):
     assert "On ranks 0, 2" in (tmp_path / "job.md").read_text()
 
 
+def test_an_archive_of_ranks_names_its_gaps_and_what_was_skipped(folder, tmp_path, capsys):
+    (folder / "rank2.sqlite.xz").rename(folder / "rank5.sqlite.xz")
+    written(folder / "rank3.qdstrm", "?")
+    written(folder / "config.json", '{"lr": 0.1}')
+    archive = shutil.make_archive(tmp_path / "packed", "zip", folder)
+    assert analyze(archive, "--range", "step", "--json", "-", "--workers", "1") == 2
+    assert_merged(result := json.loads(capsys.readouterr().out))
+    assert result["ranks"][2]["file"] == f"{archive}/rank5.sqlite.xz"
+    assert result["failures"][0]["reason"].startswith(f"{archive}/rank3.qdstrm is an unfinished nsys capture")
+    assert result["caveats"][0].startswith("There is no trace of ranks 2, 4,")
+    assert result["caveats"][1] == "Skipped config.json (not a trace)."
+
+
 def test_a_killed_worker_loses_only_its_rank(folder, tmp_path):
     os.mkfifo(pipe := tmp_path / "rank9")
     before = set(multiprocessing.active_children())

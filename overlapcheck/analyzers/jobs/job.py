@@ -1,6 +1,7 @@
 """Merges the diagnoses of a job's ranks: shared findings, exposed communication and stragglers."""
 
 import dataclasses
+import itertools
 import re
 import statistics
 from collections import Counter, defaultdict
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.diagnosis import DeviceSummary, Diagnosis, Evidence, Finding, Severity, Verdict, Window
+from overlapcheck.trace.skipped import Skipped
 
 _RANK_IN_NAME = re.compile(r"(?i)(?:rank|worker)[-_=]?([0-9]{1,9})")
 
@@ -95,19 +97,34 @@ class Job:
     """Each rank has a number of its own. Otherwise ranks go by their files."""
     comparable: bool
     """All timed ranks were judged over the same kind of window."""
+    skipped: tuple[Skipped, ...] = ()
+    """What lay beside the traces and was not read."""
+
+    @property
+    def missing(self) -> list[range]:
+        """The runs of rank numbers, below the highest, that no file stands for."""
+        numbers = {rank.number for rank in self.ranks} | {_number_in(failure.file) for failure in self.failures}
+        if not self.numbered or None in numbers:  # a file of unknown rank may be any of them
+            return []
+        present = sorted(number or 0 for number in numbers)
+        return [range(low + 1, high) for low, high in itertools.pairwise([-1, *present]) if high > low + 1]
 
     @property
     def slowest(self) -> Rank:
         return max(self.ranks, key=lambda rank: (rank.costs and rank.window.measured_ms) or 0)
 
 
+def _number_in(file: str) -> int | None:
+    named = _RANK_IN_NAME.findall(file)
+    return int(named[-1]) if named else None
+
+
 def summarize_rank(diagnosis: Diagnosis, file: str) -> Rank:
     info, window = diagnosis.trace.info, diagnosis.window
-    named = _RANK_IN_NAME.findall(file)
     timed = window.measured_ms is not None and not info.race_pass and not info.dropped_records
     return Rank(
         file=file,
-        number=info.rank if info.rank is not None else int(named[-1]) if named else None,
+        number=info.rank if info.rank is not None else _number_in(file),
         verdict=diagnosis.verdict,
         headline=diagnosis.headline,
         bottleneck=diagnosis.bottleneck,

@@ -10,6 +10,7 @@ from overlapcheck.analyzers.diagnosis import Confidence, Headline, Severity, Ver
 from overlapcheck.analyzers.jobs.job import Job, Rank, SharedFinding, Straggler
 from overlapcheck.reports import wording
 from overlapcheck.reports.text import duration_ms, percent, shortened
+from overlapcheck.trace.skipped import skipped_caveats
 
 COLUMNS = ("Rank", "Verdict", "Step", "With fixes", "Compute", "Idle", "Communication", "Exposed")
 BLANK = "–"
@@ -122,8 +123,16 @@ def extent(job: Job, shared: SharedFinding) -> str:
     return f"On {named(job, shared.ranks)}{figures}."
 
 
+def _gaps(job: Job) -> list[str]:
+    runs = [str(run[0]) if len(run) == 1 else f"{run[0]}–{run[-1]}" for run in job.missing]
+    count = sum(map(len, job.missing))
+    listed = ", ".join(runs[:_MOST_NAMED]) + (f", … ({count:,} in all)" if runs[_MOST_NAMED:] else "")
+    sentence = f"There is no trace of {'rank' if count == 1 else 'ranks'} {listed}, so a straggler there is not seen."
+    return [sentence] if runs else []
+
+
 def caveats(job: Job) -> list[str]:
-    sentences = []
+    sentences = _gaps(job) + skipped_caveats(job.skipped)
     if not job.comparable:
         sentences.append("The ranks have different windows, so only like ones were compared. Name one with --range.")
     if not job.numbered and any(rank.number is not None for rank in job.ranks):

@@ -37,6 +37,12 @@ CASES = {
     "web page": ("<!DOCTYPE html><html>", "web page"),
     "other database": (database("users"), "not an nsys export"),
     "nvprof database": (database("StringTable", "CUPTI_ACTIVITY_KIND_DEVICE"), "nvprof"),
+    "rocprof database": (database("rocpd_kernel_dispatch_0001"), "written by rocprof"),
+    "rocprof JSON": ('{"rocprofiler-sdk-tool": [{"metadata": {}}]}', "written by rocprof"),
+    "rocprof CSV": ('"Kind","Agent_Id","Correlation_Id","Start_Timestamp","End_Timestamp"\n', "written by rocprof"),
+    "first rocprof's CSV": ("Index,KernelName,DispatchNs,BeginNs,EndNs,CompleteNs\n", "written by rocprof"),
+    "XPlane": (b"\x0a\xd2\x09\x08\x01\x12\x0d/device:GPU:0\x1a", "XPlane profile"),
+    "unfinished capture": (b"U3w[END]NVIDIA Nsight Systems Stream 2025.3.1.0!", "nsys import"),
     "nvprof text": ("==16002== NVPROF is profiling process 16002\n", "nvprof"),
     "summary": ("Time (%),Total Time (ns),Instances,Name\n100,5,1,k\n", "summary report, which has no timeline"),
     "other JSON": ('{"name": "package"}', "neither a PyTorch"),
@@ -63,12 +69,12 @@ def test_the_message_names_the_file_the_cause_and_a_next_step(tmp_path, case):
     file = written(tmp_path / "input", content)
     with pytest.raises(BadTraceError, match=cause) as caught:
         load_trace(file)
-    assert str(caught.value).startswith(f"{file} ")
+    assert str(caught.value).startswith((f"{file} ", f"{file}/"))
     assert ". " in str(caught.value)
 
 
 def test_paths_that_are_no_files(tmp_path):
-    for path, cause in [(tmp_path / "absent", "does not exist"), (tmp_path, "is a folder"), (os.devnull, "device")]:
+    for path, cause in [(tmp_path / "absent", "does not exist"), (tmp_path, "holds no trace"), (os.devnull, "device")]:
         with pytest.raises(BadTraceError, match=cause):
             load_trace(path)
     with pytest.raises(BadTraceError, match="holds no trace"):
@@ -100,6 +106,20 @@ def test_one_json_value_is_limited(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def trace():
     return load_trace(SQLITE)
+
+
+def test_rows_are_counted_before_they_are_decoded(tmp_path, monkeypatch):
+    rows = io.BytesIO()
+    pl.select(start_ns=pl.repeat(1, 200_000)).write_parquet(rows)
+    with zipfile.ZipFile(tmp_path / "run.octrace", "w") as archive:
+        archive.writestr("manifest.json", "{}")
+        archive.writestr("races/ops.parquet", rows.getvalue())
+    (export := tmp_path / "export").mkdir()
+    written(export / "StringIds.parquet", rows.getvalue())
+    monkeypatch.setattr(source, "ALWAYS_ALLOWED_BYTES", 1 << 20)
+    for bomb in (export,):
+        with pytest.raises(BadTraceError, match="200,000 rows, which expand beyond the limit"):
+            load_trace(bomb)
 
 
 def test_a_compressed_recording_is_read(trace, tmp_path):

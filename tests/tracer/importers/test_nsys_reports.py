@@ -33,6 +33,22 @@ def test_a_report_newer_than_nsys(capture, tmp_path):
         load_trace(capture, nsys)
 
 
+def test_a_newer_report_names_the_version_that_it_needs(capture, tmp_path):
+    nsys = stand_in(tmp_path / "nsys", "echo Exportation error: Section is out of order.; exit 1")
+    written(capture, b"NVIDIA Tegra Profiler Report 2026@1@2@63-261237906252v0.\n")
+    with pytest.raises(NewerFormatError, match=r"needs nsys 2026\.1 or later, and .* is 2023\.2"):
+        load_trace(capture, nsys)
+    written(capture, b"NVIDIA Tegra Profiler Report 2023@2@1@63-261237906252v0.\n")
+    with pytest.raises(BadTraceError, match="damaged"):
+        load_trace(capture, nsys)
+
+
+def test_a_full_disk_is_no_damaged_report(capture, tmp_path):
+    nsys = stand_in(tmp_path / "nsys", "echo Exportation error: database or disk is full; exit 1")
+    with pytest.raises(BadTraceError, match="Set TMPDIR"):
+        load_trace(capture, nsys)
+
+
 def test_a_damaged_report(capture, tmp_path):
     nsys = stand_in(tmp_path / "nsys", "echo Exportation error: magic number mismatch.; exit 1")
     with pytest.raises(BadTraceError, match=r"damaged or cut short .*magic number"):

@@ -115,7 +115,9 @@ def test_paths_are_sorted_into_traces(tmp_path):
     for rank in (10, 2):
         written(tmp_path / f"r{rank}_cuda_gpu_trace.csv", TEXT)
         written(tmp_path / f"r{rank}_cuda_api_trace.csv", API_CSV.read_text())
-    for name in ("r3.sqlite", "r3.nsys-rep", "notes.txt", "report.html", ".hidden.json"):
+    written(tmp_path / "r3.nsys-rep", "NVIDIA Tegra Profiler Report")
+    written(tmp_path / "r3.sqlite", SQLITE.read_bytes())
+    for name in ("notes.txt", "report.html", ".hidden.json"):
         written(tmp_path / name, "x")
     written(tmp_path / "r3_cuda_gpu_trace.csv", TEXT)
     written(tmp_path / "result.json", '{"schema": 1}')

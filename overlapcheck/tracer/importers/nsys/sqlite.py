@@ -2,8 +2,9 @@
 
 import os
 import sqlite3
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import adbc_driver_manager
@@ -11,10 +12,12 @@ import adbc_driver_sqlite
 import polars as pl
 
 from overlapcheck.errors import BadTraceError
+from overlapcheck.exhaustion import lacks_memory
 from overlapcheck.trace.model import Trace
+from overlapcheck.tracer.importers.formats import INSTEAD, ROCPROF
 from overlapcheck.tracer.importers.nsys.export import Shape, as_sql, operands, typed
 from overlapcheck.tracer.importers.nsys.tables import read_export
-from overlapcheck.tracer.importers.source import Source
+from overlapcheck.tracer.importers.source import Source, copy_within, no_room, scratch_folder
 
 _PIECE_ROWS = 1 << 16
 _MAX_PIECES = 1 << 12
@@ -22,8 +25,48 @@ _MAX_THREADS = 8
 
 
 def read_sqlite(source: Source) -> Trace:
-    with source.plain_file() as file:
-        return read_sqlite_file(file, source.path, "SQLite export")
+    with source.plain_file() as file, _with_its_log(file, source.path) as settled:
+        return read_sqlite_file(settled, source.path, "SQLite export")
+
+
+def holds_other_tables(file: Path) -> bool:
+    """True for a sound database of another program. A damaged one may be an export."""
+    try:
+        tables = _SqliteExport(file).tables()
+    except (sqlite3.Error, UnicodeDecodeError):
+        return False
+    return bool(tables) and "StringIds" not in tables and not _logs(file)
+
+
+def _logs(file: Path) -> dict[str, Path]:
+    """By suffix. A write-ahead log holds rows that were committed, and a journal undoes some that were not."""
+    beside = {suffix: Path(os.path.realpath(file) + suffix) for suffix in ("-wal", "-journal")}
+    return {suffix: log for suffix, log in beside.items() if os.path.isfile(log) and os.path.getsize(log)}
+
+
+@contextmanager
+def _with_its_log(file: Path, shown: Path) -> Iterator[Path]:
+    """SQLite must write to apply a log, so it does that to a copy."""
+    if not (logs := _logs(file)):
+        yield file
+        return
+    with scratch_folder(shown) as folder:
+        for suffix, part in {"": file, **logs}.items():
+            with part.open("rb") as content:
+                copy_within(content, folder / f"export{suffix}", shown)
+        try:
+            with closing(sqlite3.connect(folder / "export")) as database:
+                database.execute("PRAGMA journal_mode = DELETE")
+        except (sqlite3.Error, UnicodeDecodeError) as problem:
+            is_full = getattr(problem, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            raise (no_room(shown) if is_full else _damaged(shown)) from problem
+        yield folder / "export"
+
+
+def _damaged(shown: Path) -> BadTraceError:
+    return BadTraceError(
+        f"{shown} is an SQLite database that is damaged or cut short. Copy it again, or export it again."
+    )
 
 
 def read_sqlite_file(file: Path, shown: Path, form: str) -> Trace:
@@ -34,6 +77,8 @@ def read_sqlite_file(file: Path, shown: Path, form: str) -> Trace:
                 f"{shown} was written by nvprof, whose traces overlapcheck does not read. "
                 "Record with `nsys profile` or `overlapcheck run`."
             )
+        if any(table.startswith("rocpd_") for table in export.tables()):
+            raise BadTraceError(f"{shown} {INSTEAD[ROCPROF]}")
         if not export.columns("StringIds"):
             raise BadTraceError(
                 f"{shown} is an SQLite database but not an nsys export. "
@@ -41,9 +86,9 @@ def read_sqlite_file(file: Path, shown: Path, form: str) -> Trace:
             )
         return read_export(export, form)
     except (sqlite3.Error, adbc_driver_manager.Error, UnicodeDecodeError) as problem:  # SQLite quotes a damaged schema
-        raise BadTraceError(
-            f"{shown} is an SQLite database that is damaged or cut short. Copy it again, or export it again."
-        ) from problem
+        if lacks_memory(problem):
+            raise MemoryError from problem
+        raise _damaged(shown) from problem
 
 
 class _SqliteExport:
@@ -58,6 +103,9 @@ class _SqliteExport:
                 name: {column for (column,) in database.execute("SELECT name FROM pragma_table_info(?)", [name])}
                 for name in names
             }
+
+    def tables(self) -> list[str]:
+        return list(self._columns)
 
     def columns(self, table: str) -> set[str]:
         return self._columns.get(table, set())
