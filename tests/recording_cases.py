@@ -1,10 +1,13 @@
 """The programs that the recording tests run, and checks that hold on the fake driver and on a GPU alike."""
 
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 from overlapcheck.trace.octrace import read_octrace
 from overlapcheck.tracer.launch.capture import Capture
@@ -12,6 +15,7 @@ from overlapcheck.tracer.launch.record import RecordOptions, record_program
 
 PROGRAMS = Path(__file__).parent / "programs" / "recording"
 DRIVER_CALLS = str(PROGRAMS / "driver_calls.py")
+PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14"]
 
 CAPTURES = {  # the steps of `driver_calls.py steps` that each should record
     "everything": (Capture(), [1, 2, 3, 4, 5, 6, 7, 8]),
@@ -24,6 +28,14 @@ CAPTURES = {  # the steps of `driver_calls.py steps` that each should record
     "long delay": (Capture(delay_s=3600), []),
     "duration over": (Capture(duration_s=1e-6), []),
 }
+
+
+def interpreter(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+    for path in [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]:
+        if path and subprocess.run([path, "-I", "-c", "import ctypes"], capture_output=True).returncode == 0:
+            return str(path)
+    pytest.skip(f"needs Python {version}")
 
 
 def record_case(case, **options):

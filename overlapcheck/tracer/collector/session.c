@@ -25,6 +25,7 @@
 
 /* In the order that their hooks run. Detaching comes last, because CUPTI is gone after it. */
 #define WATCHERS(X)                                                                                                    \
+    X(sampler_watcher)                                                                                                 \
     X(migrations_watcher)                                                                                              \
     X(host_functions_watcher)                                                                                          \
     X(policies_watcher)                                                                                                \

@@ -13,6 +13,7 @@ from overlapcheck.trace.kinds import CallKind, Lack
 from overlapcheck.trace.model import Trace, TraceInfo, conform, make_trace
 from overlapcheck.trace.schema import TABLES
 from overlapcheck.tracer.cupti import memory, tables
+from overlapcheck.tracer.cupti.host import host_notices, host_tables
 from overlapcheck.tracer.cupti.spool import Record, Spool, Status
 from overlapcheck.tracer.cupti.stacks import Stacks, lend_backward_sites, resolve_stacks
 
@@ -42,7 +43,7 @@ def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | 
     if joined:
         used = joined["ops"]["device"].implode()
         joined["devices"] = joined["devices"].unique("device").filter(pl.col("device").is_in(used)).sort("device")
-        joined = _from_zero(joined)
+        joined = _from_zero(joined | host_tables(spools, joined, stacks.python_frames, folder, started_s))
     trace = make_trace(TraceInfo(SOURCE), sites=stacks.sites, **joined)
     ranks = {note.text for spool in spools for note in spool.noted("RANK")}
     info = TraceInfo(
@@ -192,6 +193,7 @@ def _notices(spools: Sequence[Spool], stacks: Stacks, has_work: bool) -> tuple[s
     notices = memory.race_notices(spools)
     if has_work:
         notices += [_unreadable_python(n.text) for spool in spools for n in spool.noted("python") if not n.number]
+        notices += host_notices(spools)
         if problem := failure(spools):
             notices.append(f"One process is missing from the trace: {problem}.")
     frames = {frame for process in stacks.python_frames for stack in process.values() for frame in stack}
@@ -203,4 +205,4 @@ def _notices(spools: Sequence[Spool], stacks: Stacks, has_work: bool) -> tuple[s
 
 
 def _unreadable_python(version: str) -> str:
-    return f"Calls made by Python {version} have no source lines. Use Python 3.10 to 3.13, or --recorder events."
+    return f"Calls made by Python {version} have no source lines. Use Python 3.10 to 3.14, or --recorder events."

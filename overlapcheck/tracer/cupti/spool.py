@@ -37,6 +37,9 @@ class Record(IntEnum):
     BLOCK = 11
     ACCESS = 12
     ARGUMENT = 13
+    NODE = 14
+    SAMPLE = 15
+    COLLECTION = 16
 
 
 def _layout(*groups: str) -> np.dtype[np.void]:
@@ -75,6 +78,9 @@ LAYOUTS = {
         "u1 kind host_memory channel_type",
     ),
     Record.OVERHEAD: _layout("i8 start_ns end_ns", "u8 name", "u4 pthread"),
+    Record.NODE: _layout("u8 id parent file function", "i8 position", "u4 native"),
+    Record.SAMPLE: _layout("i8 start_ns end_ns", "u8 node", "u4 child tid", "u1 state", "b1 holds_gil"),
+    Record.COLLECTION: _layout("i8 start_ns end_ns", "u8 stack", "u4 tid generation"),
     Record.BLOCK: _layout("u8 id address", "i8 bytes time_ns", "u8 stack", "u4 tid stream", "u1 kind pool ends"),
     Record.ACCESS: _layout(
         "i8 time_ns", "u8 address", "i8 bytes rows pitch", "u8 stack", "u4 tid correlation written watched"

@@ -50,11 +50,14 @@ def _is_sound(trace: Trace) -> bool:
     start, end = pl.col("start_ns"), pl.col("end_ns")
     timed = ((start > -LATEST_NS) & (start <= end) & (end < LATEST_NS)).fill_null(False).all()
     rows = {"call": trace.calls.height, **dict.fromkeys(["site", "free_site"], trace.sites.height)}
+    rows["frame"] = trace.frames.height
+    callers_come_first = pl.col("parent").is_between(0, pl.int_range(pl.len()), closed="left").all()
     return (
         all(
             each.select(timed).item() and each["start_ns"].is_sorted()
-            for each in (trace.calls, trace.ops, trace.ranges)
+            for each in (trace.calls, trace.ops, trace.ranges, trace.samples, trace.collections)
         )
+        and trace.frames.select(callers_come_first).item()
         and not any(table[name].has_nulls() for table in (trace.calls, trace.ops) for name in ("pid", "kind"))
         and all(
             table[name].is_between(0, count, closed="left").all()

@@ -15,7 +15,7 @@ from overlapcheck.tracer.machine.machine import WITHOUT_A_GPU, Machine, examine
 
 _ASK_VERSION = "import platform; print(platform.python_version())"
 _ASK_PYCUDA = "import pycuda, pycuda.driver; print(pycuda.VERSION_TEXT)"
-_READABLE_PYTHONS = ("3.10.", "3.11.", "3.12.", "3.13.")
+_READABLE_PYTHONS = ("3.10.", "3.11.", "3.12.", "3.13.", "3.14.")
 _LONGEST_ANSWER_S = 60
 
 
@@ -95,7 +95,7 @@ def _python(python: str) -> Check:
     if problem:
         return Check("Python", False, f"{python} does not run ({problem}). Choose another with --python.")
     limit = (
-        "" if version.startswith(_READABLE_PYTHONS) else "; the cupti recorder finds source lines in 3.10 to 3.13 only"
+        "" if version.startswith(_READABLE_PYTHONS) else "; the cupti recorder finds source lines in 3.10 to 3.14 only"
     )
     return Check("Python", True, f"{version} at {python}{limit}")
 

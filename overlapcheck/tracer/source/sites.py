@@ -68,7 +68,7 @@ def tabulate(places: Iterable[Place | None], folder: Path, started_s: float | No
     """Gives each distinct place a row, with its source text as it is on disk now."""
     row_of: dict[Place, int] = {}
     rows = [None if place is None else row_of.setdefault(place, len(row_of)) for place in places]
-    texts = {file: _source(file, folder, started_s) for file in {place.file for place in row_of} if file}
+    texts = {file: source_lines(file, folder, started_s) for file in {place.file for place in row_of} if file}
     sources = {
         file: upload_sources("".join(lines), {place.line for place in row_of if place.file == file and place.line})
         for file, lines in texts.items()
@@ -86,7 +86,7 @@ def tabulate(places: Iterable[Place | None], folder: Path, started_s: float | No
         if place.line and 0 < place.line <= len(lines):
             first = max(1, place.line - _LINES_AROUND)
             around = lines[first - 1 : place.line + _LINES_AROUND]
-            record["code"] = lines[place.line - 1].strip()[:_LONGEST_LINE]
+            record["code"] = line_text(lines, place.line)
             record["excerpt"] = "\n".join(line.rstrip()[:_LONGEST_LINE] for line in around)
             record["excerpt_line"] = first
             record["upload_source"] = sources.get(place.file or "", {}).get(place.line)
@@ -105,13 +105,18 @@ def guess_library(stacks: Iterable[Stack], folder: Path) -> Library:
             votes[GPU_LIBRARIES[package]] += 1
     if not any(votes.values()):  # calls straight into an extension module leave no frame of the library
         for file in own_files:
-            text = "".join(_source(file, folder, None))
+            text = "".join(source_lines(file, folder, None))
             for package in set(re.findall(r"(?m)^\s*(?:import|from)\s+(\w+)", text)) & GPU_LIBRARIES.keys():
                 votes[GPU_LIBRARIES[package]] += 1
     return max(votes, key=votes.__getitem__) if any(votes.values()) else Library.CUDA
 
 
-def _source(file: str, folder: Path, started_s: float | None) -> list[str]:
+def line_text(lines: Sequence[str], line: int | None) -> str | None:
+    return lines[line - 1].strip()[:_LONGEST_LINE] if line and 0 < line <= len(lines) else None
+
+
+def source_lines(file: str, folder: Path, started_s: float | None) -> list[str]:
+    """None of a file that has changed since `started_s`."""
     if file in linecache.cache and not (folder / file).is_file():  # a notebook's cell, when recording in-process
         return linecache.getlines(file)
     try:

@@ -53,7 +53,7 @@ def native_places(stacks: Sequence[Sequence[Address]], folder: Path) -> list[Pla
         for module, address in stack:
             if is_users_module(module):
                 wanted[module].add(address)
-    frames = {module: _look_up(folder / module, addresses) for module, addresses in wanted.items()}
+    frames = {module: look_up(folder / module, addresses) for module, addresses in wanted.items()}
     return [
         _place([frame for module, address in stack for frame in frames.get(module, {}).get(address, [])], stack)
         for stack in stacks
@@ -88,7 +88,7 @@ def _after_launch_stubs(frames: Sequence[Frame]) -> int:
     return first + any(names_it.search(frames[stub][2]) for stub in stubs)
 
 
-def _look_up(module: Path, addresses: Iterable[int]) -> dict[int, list[Frame]]:
+def look_up(module: Path, addresses: Iterable[int]) -> dict[int, list[Frame]]:
     """Each address's frames, innermost first: inlining puts several at one address."""
     tool = shutil.which("addr2line")
     if tool is None:

@@ -1,9 +1,6 @@
 """The real collector, run against a fake driver."""
 
-import os
 import shutil
-import subprocess
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -11,9 +8,11 @@ from recording_cases import (
     CAPTURES,
     DRIVER_CALLS,
     PROGRAMS,
+    PYTHONS,
     calls_at,
     check_children,
     check_edges,
+    interpreter,
     record_blocks,
     record_case,
     with_sites,
@@ -25,14 +24,6 @@ from overlapcheck.tracer.launch.record import record_program
 pytestmark = pytest.mark.usefixtures("fake_gpu")
 
 
-def interpreter(version):
-    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
-    for path in [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]:
-        if path and subprocess.run([path, "-I", "-c", "import ctypes"], capture_output=True).returncode == 0:
-            return str(path)
-    pytest.skip(f"needs Python {version}")
-
-
 def test_streams_events_addresses_and_failures():
     trace = record_case("edges", environment={"CUDA_LAUNCH_BLOCKING": "1", "CUDA_SECRET": "x"}).trace
     check_edges(trace)
@@ -41,7 +32,7 @@ def test_streams_events_addresses_and_failures():
     assert trace.ops.filter(kind="kernel")["name"].unique().to_list() == ["nothing()"]
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13"])
+@pytest.mark.parametrize("version", PYTHONS)
 def test_python_frames_are_read(version):
     calls = with_sites(record_case("frames", python=interpreter(version)).trace)
     calls = calls.filter(pl.col("code").str.contains("# "))

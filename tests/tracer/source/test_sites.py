@@ -90,6 +90,6 @@ def test_a_cpp_launch_is_placed_at_its_caller_and_not_at_the_kernel(between, mon
         *between,
         ("/app/a.cu", 33, "scale_all()"),
     ]
-    monkeypatch.setattr(symbols, "_look_up", lambda module, addresses: {1: frames})
+    monkeypatch.setattr(symbols, "look_up", lambda module, addresses: {1: frames})
     [place] = symbols.native_places([[("/usr/lib/libcuda.so.1", 9), ("/app/a.out", 1)]], Path("/app"))
     assert (place.line, place.function) == (33, "scale_all")

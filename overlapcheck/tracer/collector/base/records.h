@@ -119,6 +119,27 @@ typedef struct {
     uint32_t pthread, unused;
 } OverheadRecord;
 
+/* A frame of a sampled stack. Its caller is written before it. */
+typedef struct {
+    uint64_t id, parent;
+    uint64_t file, function; /* with the next two, as in a FrameRecord */
+    int64_t position;
+    uint32_t native, unused;
+} NodeRecord;
+
+typedef enum { THREAD_RUNNING, THREAD_SLEEPING, THREAD_IO, THREAD_GIL_WAIT } ThreadState;
+
+typedef struct {
+    uint64_t start_ns, end_ns, node;
+    uint32_t child, tid; /* the child's pid; 0 for this process */
+    uint8_t state, holds_gil, unused[6];
+} SampleRecord;
+
+typedef struct {
+    uint64_t start_ns, end_ns, stack;
+    uint32_t tid, generation;
+} CollectionRecord;
+
 /* The rest is written by the race pass alone. */
 typedef enum {
     BLOCK_DEVICE,
@@ -181,7 +202,10 @@ typedef struct {
     X(OVERHEAD, OverheadRecord, 32)                                                                                    \
     X(BLOCK, BlockRecord, 56)                                                                                          \
     X(ACCESS, AccessRecord, 64)                                                                                        \
-    X(ARGUMENT, ArgumentRecord, 72)
+    X(ARGUMENT, ArgumentRecord, 72)                                                                                    \
+    X(NODE, NodeRecord, 48)                                                                                            \
+    X(SAMPLE, SampleRecord, 40)                                                                                        \
+    X(COLLECTION, CollectionRecord, 32)
 
 #define RECORD_NUMBER(name, structure, bytes) RECORD_##name,
 typedef enum { RECORD_TEXT, RECORDS(RECORD_NUMBER) RECORD_TYPES } RecordType;

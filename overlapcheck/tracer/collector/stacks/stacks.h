@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 /* Looks for an interpreter in this process and notes what it found. False in a native program. */
-bool python_find(void);
+bool python_attach(void);
 uint64_t python_stack(void);
 /* Python leaves without running C's exit handlers after an uncaught KeyboardInterrupt. */
 void python_at_exit(void (*handler)(void));
@@ -15,3 +15,4 @@ uint64_t native_stack(void);
 void stacks_attach(void);
 /* The Python stack in a Python program, and else the native one. */
 uint64_t stacks_read(void);
+bool stacks_are_pythons(void);
