@@ -156,8 +156,39 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Margins:
+    """The run in three parts, from its first CUDA call to its last. The working part holds the steps of every kind."""
+
+    startup_ms: float
+    working_ms: float
+    teardown_ms: float
+    startup_work_share: float
+    """Of the GPU's busy time."""
+    teardown_work_share: float
+
+
+@dataclass(frozen=True)
+class StepKind:
+    """Steps that were judged apart from the window's, such as evaluation beside training."""
+
+    kind: int
+    """The number that `--kind` takes."""
+    range: str | None
+    description: str
+    elapsed_ms: tuple[float, ...]
+    mean_ms: float
+    verdict: Verdict
+    headline: str
+    findings: tuple[Finding, ...]
+
+    @property
+    def instances(self) -> int:
+        return len(self.elapsed_ms)
+
+
+@dataclass(frozen=True)
 class Window:
-    """The part of the trace that was judged. Each time is the median over the instances."""
+    """The part of the trace that was judged. A time is the median over the instances, unless it is called a mean."""
 
     range: str | None
     description: str
@@ -173,6 +204,22 @@ class Window:
     predicted_range_ms: tuple[float, float] | None = None
     submission_ms: float | None = None
     """Host time inside the calls that submit work, waiting apart."""
+    elapsed_ms: tuple[float, ...] = ()
+    """Each instance's time together with the time between it and the one before."""
+    mean_ms: float | None = None
+    """The mean of `elapsed_ms`: what a stopwatch around the loop gives. Verdicts and savings follow it."""
+    predicted_mean_ms: float | None = None
+    predicted_mean_range_ms: tuple[float, float] | None = None
+    step: str | None = None
+    """What one step does and which lines submit it, where no range names it."""
+    margins: Margins | None = None
+    kind: int = 1
+    other_kinds: tuple[StepKind, ...] = ()
+
+    @property
+    def slowest(self) -> int | None:
+        """Index of the instance with the longest elapsed time."""
+        return self.elapsed_ms.index(max(self.elapsed_ms)) if self.elapsed_ms else None
 
     @property
     def instances(self) -> int:
@@ -214,6 +261,7 @@ class PlanStep:
 
     fix_ids: tuple[int, ...]
     predicted_ms: float
+    predicted_mean_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -248,6 +296,8 @@ class Prediction:
     spans_ns: tuple[tuple[int, int], ...]
     ops: pl.DataFrame
     """op, start_ns, end_ns: the rows of `Timeline.ops`, in the same order."""
+    mean_ms: float | None = None
+    """As `Window.mean_ms`, where `time_ms` is the median."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,3 +15,5 @@ class Settings:
     """Rules to leave out of the findings and the prediction."""
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)
     """By GPU name."""
+    kind: int = 1
+    """Where the steps are of several kinds, the one to report in full. The first takes the most time."""
