@@ -37,7 +37,7 @@ def unpriced(fix: Fix, model: Model | None = None, typical: int = 0) -> Finding:
         confidence=Confidence.PROVEN if proven else Confidence.LIKELY,
         message=first.message,
         fix=first.remedy.full_text,
-        example=first.remedy.example,
+        example=getattr(first.remedy.example, "code", first.remedy.example),  # type: ignore[arg-type]
         location=places[0],
         also_at=tuple(place for place in places[1:] if place.file or not places[0].file),
         count=max(sum(counts), 1),

@@ -11,6 +11,7 @@ from overlapcheck.analyzers.base.phrases import times
 from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Location, Participant, Severity
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.proposals.examples import Example
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import Library
 from overlapcheck.trace.model import Trace
@@ -41,7 +42,7 @@ class Role(Enum):
 @dataclass(frozen=True)
 class Remedy:
     text: str
-    example: str | None = None
+    example: Example | str | None = None
     buffering: str | None = None
     """What must change first about a buffer that the chunks share. A race pass can word it more exactly."""
 
