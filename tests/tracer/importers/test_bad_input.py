@@ -48,7 +48,7 @@ CASES = {
     "other JSON": ('{"name": "package"}', "neither a PyTorch"),
     "other JSON list": ("[1, 2, 3]", "neither a PyTorch"),
     "a browser's trace": ('{"traceEvents": [{"ph": "X", "cat": "v8", "ts": 1}]}', "neither a PyTorch"),
-    "cut JSON": (PROFILE[:-30], "cut short"),
+    "JSON cut within its first event": (PROFILE[:30], "cut short"),
     "cut JSON lines": (unpacked(JSON_LINES)[:30000], "cut short at line"),
     "cut database": (unpacked(SQLITE)[:100000], "cut short"),
     "damaged schema": (database("users").replace(b"CREATE TABLE", b"CREATE \x81ABLE"), "damaged"),

@@ -133,3 +133,29 @@ def test_the_profilers_own_lapses_are_forgiven(tmp_path):
     text = text.replace(b"NAME", b"inf C:\\Users\t\xff").replace(b'"RATE"', b"inf")[:-1] + b",]"
     trace = load_trace(written(tmp_path / "trace.json", b"\xef\xbb\xbf" + text))
     assert trace.ops["name"].to_list() == ["inf C:\\Users \ufffd"]
+
+
+@pytest.mark.parametrize(
+    ("direction", "source", "target", "expected"),
+    [
+        ("HtoD", "pageable", "device", ("Memcpy HtoD (Pageable -> Device)", "h2d", "pageable")),
+        ("DtoH", "device_static", "pinned", ("Memcpy DtoH (Device Static -> Pinned)", "d2h", "pinned")),
+        (9, "pinned", "pageable", ("Memcpy HtoH (Pinned -> Pageable)", "h2h", None)),
+        (0, "pinned", "device", ("Memcpy HtoD (Pinned -> Device)", "h2d", "pinned")),
+    ],
+)
+def test_the_cupti_monitor_gives_a_copys_direction_in_its_arguments(load, direction, source, target, expected):
+    trace = load([event("gpu_memcpy", "Memcpy", 9, 5, copy_kind=direction, src_kind=source, dst_kind=target)])
+    assert trace.ops.select("name", "kind", "host_memory").row(0) == expected
+
+
+def test_a_lane_for_display_is_no_stream(load):
+    call, kernel = launch(1, 1, 9, 5, stream=9001)
+    kernel["args"]["original_stream"] = 13
+    assert load([call, kernel]).ops["stream"].to_list() == [13]
+
+
+def test_the_python_exporter_misplaces_the_count_of_multiprocessors(load):
+    for given, expected in ((132, (132, None)), (2048, (None, 2048))):
+        trace = load(launch(1, 1, 9, 5), deviceProperties=[{"id": 0, "maxThreadsPerMultiprocessor": given}])
+        assert trace.devices.select("sm_count", "threads_per_sm").row(0) == expected

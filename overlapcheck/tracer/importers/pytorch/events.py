@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from overlapcheck.tracer.importers.pytorch.stream import EventStream, not_a_trace
+from overlapcheck.tracer.importers.pytorch.stream import EventStream, damaged, not_a_trace
 from overlapcheck.tracer.importers.source import Source
 
 _ABSENT = msgspec.Raw(b"null")
@@ -36,6 +36,8 @@ _NUMBERS = {
     "memsets": (*_ON_GPU, "bytes"),
     "syncs": (*_ON_GPU, "record", "record_stream"),
 }
+_SIDES = {"pageable": "H", "pinned": "H", "device": "D", "device_static": "D", "array": "A"}
+_HOST_TO_HOST = 9  # CUPTI_ACTIVITY_MEMCPY_KIND_HTOH
 _ADDRESS = r" at 0x[0-9a-fA-F]+"
 
 
@@ -54,6 +56,10 @@ class _Arguments(msgspec.Struct, gc=False):
     record: Any = msgspec.field(default=None, name="wait_on_cuda_event_record_corr_id")
     record_stream: Any = msgspec.field(default=None, name="wait_on_stream")
     stack: Any = msgspec.field(default=None, name="Call stack")
+    copy_kind: Any = msgspec.field(default=None, name="copy kind")
+    source_kind: Any = msgspec.field(default=None, name="src kind")
+    target_kind: Any = msgspec.field(default=None, name="dst kind")
+    original_stream: Any = None
 
 
 _NO_ARGUMENTS = _Arguments()
@@ -76,13 +82,16 @@ class Events:
     """By group: pid, tid, start_ns, end_ns, name, and the group's own columns."""
     threads: pl.DataFrame
     metadata: dict[str, Any]
+    cut_short: bool
+    lost_events: bool
+    """False for a file that was cut after its last event."""
 
 
 def read_events(source: Source) -> Events:
     waiting: dict[str, list[_Event]] = {group: [] for group in _GROUPS.values()}
     pieces: dict[str, list[pl.DataFrame]] = defaultdict(list)
     thread_names: list[_Event] = []
-    with source.open() as file:
+    with source.open(allow_cut=True) as file:
         if source.head.startswith(codecs.BOM_UTF8):
             file.read(len(codecs.BOM_UTF8))
         stream = EventStream(file, source.path, _Event)
@@ -100,8 +109,10 @@ def read_events(source: Source) -> Events:
                     events.clear()
     tables = {group: pl.concat([*pieces.pop(group, []), _table(group, events)]) for group, events in waiting.items()}
     if all(table.is_empty() for table in tables.values()) and "deviceProperties" not in stream.metadata:
-        raise not_a_trace(source.path)
-    return Events(tables, _threads(thread_names), stream.metadata)
+        raise damaged(source.path) if stream.cut_short else not_a_trace(source.path)
+    return Events(
+        tables, _threads(thread_names), stream.metadata, stream.cut_short or source.cut_short, stream.lost_events
+    )
 
 
 def integers(values: list[Any]) -> pl.Series:
@@ -131,6 +142,19 @@ def _volume(extent: Any) -> int | None:
         return None
 
 
+def _copy_name(name: Any, arguments: _Arguments) -> Any:
+    """PyTorch 2.14's cupti_monitor names every copy "Memcpy". This gives it the name that the other writers do."""
+    if name != "Memcpy":
+        return name
+    ends = [kind if isinstance(kind, str) else "unknown" for kind in (arguments.source_kind, arguments.target_kind)]
+    direction = arguments.copy_kind
+    if not isinstance(direction, str):  # it leaves host to host, and what CUPTI did not know, as numbers
+        sides = [_SIDES.get(end) for end in ends]
+        direction = "HtoH" if direction == _HOST_TO_HOST else None if None in sides else f"{sides[0]}to{sides[1]}"
+    source, target = (end.replace("_", " ").title() for end in ends)
+    return f"Memcpy {direction} ({source} -> {target})" if direction else name
+
+
 def _table(group: str, events: list[_Event]) -> pl.DataFrame:
     def column(items: list[Any], field: str, convert: Callable[[list[Any]], pl.Series]) -> pl.Series:
         return convert(list(map(attrgetter(field), items)))
@@ -139,6 +163,8 @@ def _table(group: str, events: list[_Event]) -> pl.DataFrame:
     start, name = column(events, "ts", _nanoseconds), column(events, "name", texts)
     if group == "frames":  # an object's address would give each call of a method a name of its own
         name = name.str.replace(_ADDRESS, "")
+    if group == "copies":
+        name = texts([_copy_name(event.name, each) for event, each in zip(events, arguments, strict=True)])
     columns = {
         "pid": column(events, "pid", integers).cast(pl.Int32, strict=False).fill_null(0),
         "tid": column(events, "tid", integers).fill_null(0),
@@ -147,6 +173,8 @@ def _table(group: str, events: list[_Event]) -> pl.DataFrame:
         "name": name.fill_null("unnamed").cast(pl.Categorical),
         **{field: column(arguments, field, integers) for field in _NUMBERS.get(group, ())},
     }
+    if "stream" in columns:  # PyTorch 2.14 can move a graph's nodes to lanes of their own, for display
+        columns["stream"] = column(arguments, "original_stream", integers).fill_null(columns["stream"])
     if group == "kernels":
         columns["blocks"] = integers([_volume(each.grid) for each in arguments])
         columns["block_threads"] = integers([_volume(each.block) for each in arguments])

@@ -1,5 +1,6 @@
 """Builds a trace from a PyTorch profiler trace."""
 
+import dataclasses
 from typing import Any
 
 import polars as pl
@@ -16,6 +17,7 @@ from overlapcheck.tracer.importers.assemble import (
 )
 from overlapcheck.tracer.importers.by_name import by_name, classify_calls, copy_kind, host_memory
 from overlapcheck.tracer.importers.inference import infer_waits
+from overlapcheck.tracer.importers.pytorch.cut import keep_whole_part
 from overlapcheck.tracer.importers.pytorch.events import integers, read_events, texts
 from overlapcheck.tracer.importers.pytorch.places import place_calls
 from overlapcheck.tracer.importers.source import Source
@@ -42,6 +44,12 @@ _REMEDIES = {
         "The trace has no annotations. Call the profiler's `step()`, or put `record_function` around each step."
     ),
 }
+_CUT = "the file is cut short, so only the stretch for which every thread's launches survive was read"
+_CUT_AT_END = "the file is cut short, though after its last event"
+_CUT_TOO_EARLY = (
+    "The file was cut short before the launches and kernels of any whole stretch, which the profiler writes last. "
+    "Let `export_chrome_trace` finish, or profile fewer steps."
+)
 _PROPERTIES = {
     "device": "id",
     "sm_count": "numSms",
@@ -52,6 +60,8 @@ _PROPERTIES = {
     "shared_bytes_per_sm": "sharedMemPerMultiprocessor",
 }
 _OPERATOR_NAME = r"::|Backward|^(nccl|gloo):|^(record_param_comms|detach_?|CompiledFunction|triton_.*)$|^Torch"
+_FEWEST_THREADS_PER_SM = 1024
+"""Turing's. No GPU has that many multiprocessors."""
 _BRIEF_NS = 5000
 _FIRST_NS = 1000
 
@@ -60,6 +70,8 @@ def read_pytorch(source: Source) -> Trace:
     events = read_events(source)
     tables = _from_first_event(events.tables)
     calls, ops = classify_calls(tables.pop("calls")), _ops(tables)
+    if events.lost_events:
+        calls, ops = keep_whole_part(calls, ops, tables)
     ops = _with_processes(ops, calls)
     calls = _with_syncs(_worth_keeping(calls, ops), tables["syncs"]).sort("start_ns", maintain_order=True)
     ranges, operators = _ranges_and_operators(tables["annotations"], tables.pop("operators"))
@@ -73,6 +85,9 @@ def read_pytorch(source: Source) -> Trace:
     if inferred:
         notices.append(f"The trace names no source for {inferred:,} event waits; each was inferred from the calls.")
     info = TraceInfo("PyTorch profiler", library=Library.PYTORCH, rank=_rank(events.metadata), notices=tuple(notices))
+    if events.cut_short:
+        lacks = {Lack.GPU_ACTIVITY: _CUT_TOO_EARLY} if events.lost_events and ops.is_empty() else {}
+        info = dataclasses.replace(info, incomplete=_CUT if events.lost_events else _CUT_AT_END, lacks=lacks)
     overheads = tables["overheads"].filter(~pl.col("name").cast(pl.String).is_in(PROGRAM_COSTS))
     tables = {
         "calls": calls,
@@ -185,11 +200,20 @@ def _streams(calls: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
 def _devices(metadata: dict[str, Any]) -> pl.DataFrame:
     listed = metadata.get("deviceProperties")
     devices = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    devices = list(map(_with_sm_count, devices))
     numbers = {
         ours: integers([device.get(theirs) for device in devices]).cast(pl.Int32, strict=False)
         for ours, theirs in _PROPERTIES.items()
     }
     return pl.DataFrame({**numbers, "name": texts([device.get("name") for device in devices])})
+
+
+def _with_sm_count(device: dict[str, Any]) -> dict[str, Any]:
+    """PyTorch 2.14's Python exporter omits numSms, and writes that count as maxThreadsPerMultiprocessor."""
+    count = device.get("maxThreadsPerMultiprocessor")
+    if "numSms" in device or not isinstance(count, int) or count >= _FEWEST_THREADS_PER_SM:
+        return device
+    return {**device, "numSms": count, "maxThreadsPerMultiprocessor": None}
 
 
 def _rank(metadata: dict[str, Any]) -> int | None:

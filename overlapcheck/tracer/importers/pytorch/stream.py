@@ -28,13 +28,18 @@ _FAULTS = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
 
 
 class EventStream(Generic[_T]):
-    """Iterate to get the events; `metadata` then holds the file's other keys."""
+    """Iterate to get the events; `metadata` then holds the file's other keys.
+
+    A file that was cut short gives the events that it holds whole, and sets `cut_short`, and `lost_events` unless
+    the cut comes after the last.
+    """
 
     def __init__(self, file: IO[bytes], path: Path, event: type[_T]) -> None:
         self._file, self._path = file, path
         self._decoder: msgspec.json.Decoder[list[_T]] = msgspec.json.Decoder(list[event])  # type: ignore[valid-type]
         self._pending = b""
         self.metadata: dict[str, Any] = {}
+        self.cut_short = self.lost_events = False
 
     def __iter__(self) -> Iterator[list[_T]]:
         header = self._skip_header()
@@ -46,12 +51,24 @@ class EventStream(Generic[_T]):
             yield batch
             if not finished and not self._read_more():
                 batch, finished = self._scan_batch()
-                if not finished:
-                    raise self._damaged()
                 yield batch
+                if not finished:
+                    break
         while self._read_more():
             pass
-        whole = self._decode(msgspec.json.Decoder(), header + self._pending)
+        self.lost_events = not finished
+        # What is left of a cut is part of one event. Many events lie behind a stray quote or bracket.
+        if self.lost_events and self._pending.count(b'"ph"') > 1:
+            raise damaged(self._path)
+        self._read_metadata(header)
+
+    def _read_metadata(self, header: bytes) -> None:
+        """The profiler writes what matters before the events, so a file that lost its end has still got that."""
+        is_bare_list = header.strip() == b"["
+        closers = 1 if is_bare_list else 2
+        self.cut_short = self.lost_events or all(depth > -closers for _, depth in self._brackets())
+        rest = b"]}"[:closers] if self.cut_short else self._pending
+        whole = self._decode(msgspec.json.Decoder(), header + rest)
         self.metadata = whole if isinstance(whole, dict) else {}
 
     def _read_more(self) -> bool:
@@ -86,7 +103,7 @@ class EventStream(Generic[_T]):
                     return header
                 if depth <= 0:
                     raise not_a_trace(self._path)
-        raise self._damaged()
+        raise damaged(self._path)
 
     def _guess_batch(self) -> list[_T] | None:
         """Cuts at what looks like a seam between events. A cut anywhere else cannot decode."""
@@ -126,10 +143,11 @@ class EventStream(Generic[_T]):
         except msgspec.ValidationError as problem:
             raise not_a_trace(self._path) from problem
         except _FAULTS as problem:
-            raise self._damaged() from problem
+            raise damaged(self._path) from problem
 
-    def _damaged(self) -> BadTraceError:
-        return BadTraceError(f"{self._path} is JSON that is damaged or cut short. Copy it again, or export it again.")
+
+def damaged(path: Path) -> BadTraceError:
+    return BadTraceError(f"{path} is JSON that is damaged or cut short. Copy it again, or export it again.")
 
 
 def not_a_trace(path: Path) -> BadTraceError:
