@@ -17,8 +17,8 @@ from overlapcheck.tracer.launch.capture import Capture
 from overlapcheck.tracer.launch.record import RecordOptions, record_program
 
 PROGRAM = Path(__file__).with_name("overhead_program.py")
-MOST_PIPELINE_OVERHEAD = 0.02
-MOST_SHARE_OF_NSYS = 0.9
+MOST_OVERHEAD = {"pipeline": 0.02, "transformer": 0.15, "resnet": 0.15, "graph_replay": 0.05}
+MOST_SHARE_OF_NSYS = {"pycuda_launch": 0.9, "torch_launch": 0.9, "transformer": 0.5, "resnet": 0.5}
 
 
 def under_nsys(command, report):
@@ -41,6 +41,9 @@ TOOLS = {
     "torch.profiler": lambda command, _: subprocess.run([*command, "torch.profiler"], check=False),
 }
 WORKLOADS = {
+    "transformer": ["bare", "cupti", "nsys"],
+    "resnet": ["bare", "cupti", "nsys"],
+    "graph_replay": ["bare", "cupti", "nsys"],
     "pipeline": ["bare", "cupti", "events", "nsys"],
     "pycuda_launch": ["bare", "cupti", "events", "nsys"],
     "torch_launch": ["bare", "cupti", "before the capture", "after the capture", "nsys", "torch.profiler"],
@@ -79,16 +82,17 @@ def main():
     for workload in options.workload or WORKLOADS:
         times_us = measure(workload, options.processes)
         added_us = {tool: time_us - times_us["bare"] for tool, time_us in times_us.items()}
-        print(f"{workload} (µs per {'step' if workload == 'pipeline' else 'launch'})")
+        print(f"{workload} (µs per {'launch' if workload.endswith('_launch') else 'step'})")
         for tool, time_us in times_us.items():
             print(f"  {tool:22}{time_us:10.2f}{added_us[tool]:+10.2f}{added_us[tool] / times_us['bare']:+9.1%}")
-        if workload == "pipeline":
-            value, limit = added_us["cupti"] / times_us["bare"], MOST_PIPELINE_OVERHEAD
+        if limit := MOST_OVERHEAD.get(workload):
+            value = added_us["cupti"] / times_us["bare"]
             print(f"  cupti adds {value:.1%}; the target is under {limit:.0%}", flush=True)
-        else:
-            value, limit = added_us["cupti"] / added_us["nsys"], MOST_SHARE_OF_NSYS
+            missed |= value > limit
+        if limit := MOST_SHARE_OF_NSYS.get(workload):
+            value = added_us["cupti"] / added_us["nsys"]
             print(f"  cupti adds {value:.2f} times what nsys adds; the target is at most {limit}", flush=True)
-        missed |= value > limit
+            missed |= value > limit
     sys.exit(missed)
 
 

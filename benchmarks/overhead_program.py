@@ -13,7 +13,7 @@ from pathlib import Path
 
 import nvtx
 
-TURNS, STEPS_PER_TURN, LAUNCHES = 5, 3, 1000
+TURNS, STEPS_PER_TURN, LAUNCHES, REPLAYS = 5, 3, 1000, 50
 PATIENCE_S = 120
 DETACHING_S = 0.3  # CUPTI leaves at the first wait this long after a capture
 
@@ -69,6 +69,58 @@ def torch_launch():
         torch.cuda.synchronize()
 
     return step, LAUNCHES
+
+
+def training_step(model, batch):
+    import torch
+
+    optimizer = torch.optim.AdamW(model.cuda().parameters())
+
+    def step():
+        optimizer.zero_grad()
+        model(batch).float().square().mean().backward()
+        optimizer.step()
+        torch.cuda.synchronize()
+
+    return step, 1
+
+
+def encoder(layers):
+    import torch
+
+    layer = torch.nn.TransformerEncoderLayer(256, 8, 1024, batch_first=True)
+    return torch.nn.TransformerEncoder(layer, layers), torch.randn(4, 64, 256, device="cuda")
+
+
+def transformer():
+    """Like the next, a training step on a batch so small that the host sets its pace."""
+    return training_step(*encoder(6))
+
+
+def resnet():
+    import torch
+    import torchvision
+
+    return training_step(torchvision.models.resnet50(), torch.randn(4, 3, 64, 64, device="cuda"))
+
+
+def graph_replay():
+    """An inference step of about 0.25 ms, replayed and waited for."""
+    import torch
+
+    model, batch = encoder(3)
+    model, batch, graph = model.cuda().half().eval(), batch.half(), torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        model(batch)
+        with torch.cuda.graph(graph):
+            model(batch)
+
+    def step():
+        for _ in range(REPLAYS):
+            graph.replay()
+            torch.cuda.synchronize()
+
+    return step, REPLAYS
 
 
 def meet(folder, stage, name, players):

@@ -1,0 +1,14 @@
+"""One worker cannot keep up."""
+
+import hashlib
+
+from loops import FIXED, Ready, train
+
+
+class Decoded(Ready):
+    def __getitem__(self, index):
+        hashlib.pbkdf2_hmac("sha256", b"record", str(index).encode(), 1500)  # cause
+        return self.item
+
+
+train(dataset=Decoded(), workers=8 if FIXED else 1)

@@ -1,0 +1,1 @@
+../../../benchmarks/stopwatch.py
