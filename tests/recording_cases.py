@@ -21,6 +21,7 @@ CAPTURES = {  # the steps of `driver_calls.py steps` that each should record
     "everything": (Capture(), [1, 2, 3, 4, 5, 6, 7, 8]),
     "skip": (Capture(range_name="step", skip=6), [7, 8]),
     "steps": (Capture(range_name="step", skip=2, steps=3), [3, 4, 5]),
+    "pattern": (Capture(range_name="s*e?", skip=2, steps=2), [3, 4]),
     "named domain": (Capture(range_name="inner", steps=1), [1]),
     "profiler": (Capture(profiler_api=True), [4, 5, 6]),
     "profiler then skip": (Capture(range_name="step", skip=1, profiler_api=True), [5, 6]),

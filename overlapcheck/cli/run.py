@@ -1,6 +1,7 @@
 import sys
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -27,6 +28,15 @@ class RecorderName(StrEnum):
 RecorderOption = Annotated[
     RecorderName, typer.Option("--recorder", help="auto is cupti, or events (PyCUDA only) where CUPTI cannot be used.")
 ]
+StepAtOption = Annotated[
+    str | None,
+    typer.Option(
+        "--step-at",
+        metavar="FILE:LINE|FUNCTION",
+        help="Where each step of a Python program begins. [default: its optimizer's step, or its loop]",
+    ),
+]
+StopOption = Annotated[bool, typer.Option("--stop", help="End the program once the capture is over.")]
 PythonOption = Annotated[
     str | None,
     typer.Option("--python", metavar="FILE", help="The program's interpreter. [default: the active environment's]"),
@@ -43,8 +53,10 @@ def run(
     python: PythonOption = None,
     delay: Annotated[float, typer.Option(metavar="SECONDS", help="Begin this long after the launch.")] = 0,
     duration: Annotated[float | None, typer.Option(metavar="SECONDS", help="Record this long.")] = None,
-    skip: Annotated[int, typer.Option(metavar="N", help="Let N instances of --range pass first.")] = 0,
-    steps: Annotated[int | None, typer.Option(metavar="N", help="Record N instances of --range.")] = None,
+    skip: Annotated[int, typer.Option(metavar="N", help="Let N steps pass first.")] = 0,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="Record N steps.")] = None,
+    step_at: StepAtOption = None,
+    stop: StopOption = False,
     profiler_api: Annotated[
         bool, typer.Option("--profiler-api", help="Record from cudaProfilerStart to cudaProfilerStop.")
     ] = False,
@@ -96,7 +108,9 @@ def run(
         verbose=verbose,
         inputs=[*sources, output],
     )
-    capture = Capture(delay, duration, request.settings.range, skip, steps, profiler_api)
+    if step_at and range_name is None:  # the flag overrides a range in pyproject.toml
+        request = replace(request, settings=replace(request.settings, range=None))
+    capture = Capture(delay, duration, request.settings.range, skip, steps, profiler_api, step_at, stop)
     stdout = 2 if request.takes_stdout else None
     how = RecordOptions(recorder.value, python, stdout=stdout, races=races_only, capture=capture)
     add_counters = counter_source(ncu, kernels, command, how, request.settings)

@@ -123,3 +123,6 @@ class Library(StrEnum):
 
 NOT_READY = 600
 """The result of a query on unfinished work, in the driver and the runtime API alike. It is no failure."""
+
+STEP_DOMAIN, ASKED_STEP_DOMAIN = "overlapcheck.step", "overlapcheck.step-at"
+"""The domains of the ranges that the recorder makes of the steps that it saw, by itself or at `--step-at`."""

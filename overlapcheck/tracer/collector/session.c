@@ -18,6 +18,8 @@
 #include "record/nvtx.h"
 #include "record/resources.h"
 #include "record/source.h"
+#include "record/steps.h"
+#include "record/stop.h"
 #include "stacks/stacks.h"
 
 #define FLUSH_PERIOD_NS UINT64_C(100000000)
@@ -31,6 +33,8 @@
     X(policies_watcher)                                                                                                \
     X(races_watcher)                                                                                                   \
     X(profiler_api_watcher)                                                                                            \
+    X(steps_watcher)                                                                                                   \
+    X(stop_watcher)                                                                                                    \
     X(detach_watcher)
 
 #define DECLARE(watcher) extern const Watcher watcher;
@@ -54,12 +58,17 @@ static bool wait_until(sem_t *semaphore, uint64_t until_ns) {
 }
 
 static void *flush_until_finished(void *unused) {
+    bool stopping = false;
     calls_ignore(true);
     for (;;) {
         if (!spool_is_open()) capture_end(); /* the disk is full: the program goes on at full speed */
         uint64_t due_ns = capture_on_time(), next_ns = now_ns() + FLUSH_PERIOD_NS;
         bool over = capture_is_over(); /* read before the wait, in which other threads' last callbacks end */
         bool finishing = wait_until(&finish_asked, due_ns < next_ns ? due_ns : next_ns);
+        stopping = over && !finishing && stop_is_asked();
+        /* The last steps may still be queued. A wait would break a stream capture that is under way. */
+        if (stopping && !calls_any_capturing()) resources_drain();
+        finishing |= stopping;
         if (!detach_hold()) break;
         call_source->flush(finishing);
         if (finishing) detach_forbid();
@@ -72,6 +81,7 @@ static void *flush_until_finished(void *unused) {
     TELL_WATCHERS(on_finish);
     spool_mark_complete();
     sem_post(&finish_done);
+    if (stopping) stop_program();
     return unused;
 }
 
@@ -172,6 +182,7 @@ EXPORT int InitializeInjection(void) {
         atexit(finish);
         python_at_exit(finish);
         exits_intercept(finish);
+        steps_begin();
     }
     return 1;
 }

@@ -16,6 +16,7 @@ from overlapcheck.tracer.cupti import memory, tables
 from overlapcheck.tracer.cupti.host import host_notices, host_tables
 from overlapcheck.tracer.cupti.spool import Record, Spool, Status
 from overlapcheck.tracer.cupti.stacks import Stacks, lend_backward_sites, resolve_stacks
+from overlapcheck.tracer.steps.decode import step_ranges
 
 SOURCE = "cupti recorder"
 
@@ -39,6 +40,8 @@ def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | 
         unchecked += _unchecked_submissions(spool, calls, ops) if spool.noted("races") else 0
         for name, table in _process_tables(spool, calls, ops, stacks.site_of_stack[index], device_of_uuid).items():
             parts[name].append(conform(table.with_columns(pid=spool.pid), TABLES[name]))
+        if (steps := _steps(spool, calls, ops, folder)) is not None:
+            parts["ranges"].append(conform(steps.with_columns(pid=spool.pid), TABLES["ranges"]))
     joined = {name: pl.concat(frames) for name, frames in parts.items()}
     if joined:
         used = joined["ops"]["device"].implode()
@@ -109,6 +112,16 @@ def _process_tables(
         "overheads": tables.overheads_table(spool),
         "policies": tables.policies_table(spool).with_columns(device),
     }
+
+
+def _steps(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, folder: Path) -> pl.DataFrame | None:
+    lost_from_ns = _first_lost_call_ns(calls, ops) or math.inf
+    boundaries = spool.tables[Record.BOUNDARY].filter(pl.col("time_ns") <= lost_from_ns)
+    if boundaries.is_empty():
+        return None
+    submitted_ns = ops.select("correlation").join(calls.select("correlation", "start_ns"), "correlation")["start_ns"]
+    markers = [(note.number, note.text) for note in spool.noted("marker")]
+    return step_ranges(boundaries, markers, submitted_ns.to_numpy(), folder)
 
 
 def _first_lost_call_ns(calls: pl.DataFrame, ops: pl.DataFrame) -> int | None:
@@ -184,7 +197,7 @@ def _why_no_work(spools: Sequence[Spool]) -> str:
     if not any(spool.noted("began") for spool in spools):
         return (
             "The program ended before the capture began. "
-            "Check --delay, --skip and the name given to --range, or that it calls cudaProfilerStart."
+            "Check --delay, --skip and the name given to --range or --step-at, or that it calls cudaProfilerStart."
         )
     return "No kernel or copy finished while the program was being recorded. Record a longer or later part of it."
 

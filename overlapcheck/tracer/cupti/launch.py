@@ -18,6 +18,7 @@ NO_COLLECTOR = (
 NO_CUPTI = "Install it with `pip install nvidia-cuda-cupti` (CUDA 13 driver) or `nvidia-cuda-cupti-cu12` (CUDA 12)"
 
 _COLLECTOR = Path(__file__).resolve().parents[1] / "collector" / "liboverlapcheck.so"
+_OBSERVER = Path(__file__).resolve().parents[1] / "steps" / "injected" / "bootstrap.py"
 _NAMES = ("libcupti.so.13", "libcupti.so.12")
 _IN_WHEELS = ("nvidia/cu13/lib", "nvidia/cuda_cupti/lib", "torch/lib")
 _IN_TOOLKITS = ("extras/CUPTI/lib64", "lib64", "lib", "targets/x86_64-linux/lib", "targets/sbsa-linux/lib")
@@ -65,6 +66,9 @@ def cupti_environment(
         "OVERLAPCHECK_SPOOL": str(folder),
         "OVERLAPCHECK_CAPTURE": " ".join(map(str, settings)),
         "OVERLAPCHECK_RANGE": capture.range_name or "",
+        "OVERLAPCHECK_STEPS": str(_OBSERVER),
+        "OVERLAPCHECK_STEP_AT": capture.step_at or "",
+        "OVERLAPCHECK_STOP": str(folder) if capture.stop else "",
     }
 
 

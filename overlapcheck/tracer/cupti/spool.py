@@ -40,6 +40,7 @@ class Record(IntEnum):
     NODE = 14
     SAMPLE = 15
     COLLECTION = 16
+    BOUNDARY = 17
 
 
 def _layout(*groups: str) -> np.dtype[np.void]:
@@ -58,6 +59,7 @@ LAYOUTS = {
     ),
     Record.STREAM: _layout("u4 context stream kind", "i4 priority"),
     Record.RANGE: _layout("u8 id", "i8 time_ns", "u8 name domain", "u4 tid closes"),
+    Record.BOUNDARY: _layout("i8 time_ns", "u4 marker tid stretch ends_capture"),
     Record.CALL: _layout(
         "i8 start_ns end_ns",
         "u8 name stack event source destination",

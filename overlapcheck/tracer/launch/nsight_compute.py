@@ -52,6 +52,8 @@ def profile_kernels(trace: Trace, kernels: Sequence[str], command: Sequence[str]
             "--page": "raw",
             "--log-file": str(log),
         }
+        if options.capture.stop:  # nothing else ends this run, so it takes the kernels' next launches, and is killed
+            arguments |= {"--kernel-id": rf"::regex:\b({functions})\b:", "--kill": "yes"}
         ncu = [find_ncu(environment), "--csv", *(word for pair in arguments.items() for word in pair)]
         status = run_to_end([*ncu, *program], environment, options.stdout)
         text = decode_text(log.read_bytes()) if log.is_file() else ""

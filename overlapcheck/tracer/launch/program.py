@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,10 @@ from overlapcheck.errors import RecordingError
 
 _PYTHON_NAME = re.compile(r"python[\d.]*t?")
 _LAUNCHER = re.compile(r"python[\d.]*t?|torchrun|accelerate|deepspeed|mpirun|mpiexec|srun|uv|env")
+_RANK_LAUNCHER = re.compile(
+    r"torchrun|torch\.distributed\.(run|launch)|accelerate|deepspeed(\.launcher\.launch)?|mpirun|mpiexec|prterun|srun|uv"
+)
+_POLL_S = 0.05
 _STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 _FORWARDED = (*_STOPPING, "SIGUSR1", "SIGUSR2")
 
@@ -80,6 +85,14 @@ def program_name(command: Sequence[str]) -> str:
     return os.path.basename(script)
 
 
+def starts_ranks(command: Sequence[str]) -> bool:
+    """Whether all that this command does is to run workers and wait for them."""
+    words = [os.path.basename(word) for word in command]
+    if words and _PYTHON_NAME.fullmatch(words[0]):
+        words = [word for word in words[1:] if not word.startswith("-")]
+    return bool(words) and _RANK_LAUNCHER.fullmatch(words[0]) is not None
+
+
 def run_to_end(
     command: Sequence[str],
     environment: Mapping[str, str],
@@ -87,10 +100,13 @@ def run_to_end(
     stdin: int | None = None,
     stderr: int | None = None,
     on_stop: Callable[[], None] = lambda: None,
+    supervise: Callable[[int, bool], bool] | None = None,
 ) -> int:
     """Returns the exit status, or minus the signal that ended the program.
 
     `on_stop` is called at each signal that asks the program to stop. The status hides one that the program handles.
+    `supervise` is called many times a second with the program's pid and whether it runs, and after its end for as long
+    as it returns true.
     """
     children: list[subprocess.Popen[bytes]] = []
     with _signals_forwarded(children, on_stop):
@@ -104,7 +120,11 @@ def run_to_end(
             while child.returncode is None:
                 # A timeout makes this poll. A signal that another thread takes would never end a blocking wait.
                 with suppress(subprocess.TimeoutExpired):
-                    child.wait(timeout=60)
+                    child.wait(timeout=_POLL_S)
+                if supervise:
+                    supervise(child.pid, child.returncode is None)
+            while supervise and supervise(child.pid, False):
+                time.sleep(_POLL_S)
             return child.returncode
 
 

@@ -18,7 +18,9 @@ from overlapcheck.tracer.cupti.launch import collector_path, cupti_candidates, c
 from overlapcheck.tracer.cupti.spool import Spool, read_spools
 from overlapcheck.tracer.launch.capture import Capture
 from overlapcheck.tracer.launch.program import full_command, interpreter_of, program_name, run_to_end, users_python
+from overlapcheck.tracer.launch.stopping import Stopper
 from overlapcheck.tracer.machine.machine import WITHOUT_A_GPU, Machine, examine, spool_folder
+from overlapcheck.tracer.steps.asked import check_step_at, steps_notice
 
 Recorder = Literal["auto", "cupti", "events"]
 
@@ -71,10 +73,12 @@ def record_program(command: Sequence[str], options: RecordOptions = RecordOption
         stops_ns.append(time.monotonic_ns())
 
     with spool_folder() as folder:
+        stopper = Stopper(folder)
+        supervise = stopper.poll if options.capture.stop else None
         if collector and cupti and not fallback:
             environment |= cupti_environment(collector, cupti, folder, options.capture, options.races)
             environment |= race_environment(environment) if options.races else {}
-            status = run_to_end(full, environment, options.stdout, options.stdin, options.stderr, on_stop)
+            status = run_to_end(full, environment, options.stdout, options.stdin, options.stderr, on_stop, supervise)
             spools = read_spools(folder)
             trace, finished = decode_spools(spools, folder_of_program, started_s), capture_finished(spools)
             trace = _with_info(trace, call_overhead_ns=machine.call_overhead_ns, race_pass=options.races)
@@ -83,12 +87,14 @@ def record_program(command: Sequence[str], options: RecordOptions = RecordOption
                 trace = _with_info(trace, incomplete=gap or trace.info.incomplete)
         else:
             (status, trace), finished = _record_events(full, environment, folder, options, on_stop), False
+    if stopper.has_stopped_it and not stops_ns:  # how it took that is no failure of its own
+        status, finished = 0, True
     status_explains = not finished and not (options.races and stops_ns)
     trace = _with_info(
         trace,
         program=program_name(command),
         incomplete=_why_incomplete(status if status_explains else 0, trace.info.incomplete),
-        notices=(*filter(None, [fallback]), *trace.info.notices),
+        notices=(*filter(None, [fallback, steps_notice(trace, options.capture)]), *trace.info.notices),
     )
     exit_status = status if status >= 0 else _KILLED_BY - status
     return Recording(trace, exit_status, bool(stops_ns) or exit_status in _STOPPED_ON_PURPOSE, finished)
@@ -104,6 +110,7 @@ def _prepare(
 ) -> tuple[list[str], dict[str, str], list[str] | None, Machine]:
     if options.races and options.recorder == "events":
         raise RecordingError("The events recorder cannot look for races. Leave out --recorder.")
+    check_step_at(options.capture.step_at)
     environment = {**os.environ, **options.environment}
     python, path = users_python(options.python, environment), environment.get("PATH")
     full = full_command(command, python, options.python is not None, path)

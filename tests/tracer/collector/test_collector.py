@@ -55,7 +55,7 @@ def test_another_python_is_recorded_without_lines_and_says_so():
 
 
 def test_ranges_of_every_form():
-    ranges = record_case("steps").trace.ranges
+    ranges = record_case("steps").trace.ranges.filter(pl.col("domain").ne_missing("overlapcheck.step"))
     assert sorted(ranges.group_by("name", "domain", "closed").len().rows()) == [
         ("before CUDA", None, True, 1),
         ("inner", "app", True, 8),

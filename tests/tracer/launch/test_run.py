@@ -80,7 +80,7 @@ def test_the_trace_is_kept_when_the_diagnosis_is_refused(fake_gpu, overlapcheck)
     [
         (["missing.py"], "does not exist"),
         (["--", "no-such-command"], "not found"),
-        (["--steps", "3", DRIVER_CALLS], "--range"),
+        (["--stop", DRIVER_CALLS], "--steps"),
         (["--delay", "-1", DRIVER_CALLS], "--delay"),
         (["--python", "no-such-python", DRIVER_CALLS], "--python"),
         (["-o", "no/folder.octrace", DRIVER_CALLS], "folder does not exist"),

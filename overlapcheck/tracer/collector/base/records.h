@@ -67,6 +67,14 @@ typedef struct {
     uint32_t tid, closes;
 } RangeRecord;
 
+/* The program passed a place where a step may end. A "marker" note with the same number describes the place. */
+typedef struct {
+    uint64_t time_ns;
+    uint32_t marker, tid;
+    uint32_t stretch; /* changes where boundaries may have been missed */
+    uint32_t ends_capture;
+} BoundaryRecord;
+
 #define NO_STREAM UINT32_MAX
 
 typedef struct {
@@ -205,7 +213,8 @@ typedef struct {
     X(ARGUMENT, ArgumentRecord, 72)                                                                                    \
     X(NODE, NodeRecord, 48)                                                                                            \
     X(SAMPLE, SampleRecord, 40)                                                                                        \
-    X(COLLECTION, CollectionRecord, 32)
+    X(COLLECTION, CollectionRecord, 32)                                                                                \
+    X(BOUNDARY, BoundaryRecord, 24)
 
 #define RECORD_NUMBER(name, structure, bytes) RECORD_##name,
 typedef enum { RECORD_TEXT, RECORDS(RECORD_NUMBER) RECORD_TYPES } RecordType;

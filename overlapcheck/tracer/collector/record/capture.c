@@ -9,6 +9,7 @@
 #include "base/spool.h"
 #include "record/functions.h"
 
+enum { MOST_MARKERS = 256 };
 typedef enum { WAITING, ON, OVER } Phase;
 
 static struct {
@@ -23,7 +24,30 @@ static bool (*switch_tracing)(bool on);
 static bool profiler_started;
 static uint64_t deadline_ns, steps_seen, steps_closed;
 
+/* Which marker is the step can change, as when the main loop follows a warm-up, so each is counted for itself. */
+static struct {
+    uint64_t before, during;
+} passes[MOST_MARKERS];
+
 static bool counts_steps(void) { return wanted.skip || wanted.steps; }
+
+static bool counts_ranges(void) { return counts_steps() && wanted.range_name[0]; }
+
+/* With no range and nothing to skip, the capture begins at once, so a program whose steps are never seen is recorded.
+ */
+static bool waits_for_a_step(void) { return wanted.skip || counts_ranges(); }
+
+/* Only `*` and `?` are special, because names often hold brackets. */
+static bool matches(const char *pattern, const char *name) {
+    const char *after_star = NULL, *tried = name;
+    while (*name) {
+        if (*pattern == '*') after_star = ++pattern, tried = name;
+        else if (*pattern == '?' || *pattern == *name) pattern++, name++;
+        else if (after_star) pattern = after_star, name = ++tried;
+        else return false;
+    }
+    return !pattern[strspn(pattern, "*")];
+}
 
 static bool may_begin(void) { return now_ns() >= wanted.earliest_ns && (profiler_started || !wanted.profiler_api); }
 
@@ -43,13 +67,14 @@ static void begin(bool on_schedule) {
 }
 
 static void apply_time(void) {
-    if (phase == WAITING && !counts_steps() && may_begin()) begin(!wanted.profiler_api);
+    if (phase == WAITING && !waits_for_a_step() && may_begin()) begin(!wanted.profiler_api);
     if (phase == ON && now_ns() >= deadline_ns) end();
 }
 
 void capture_configure(const char *settings, const char *range_name) {
     pthread_mutex_init(&lock, NULL); /* a forked child may have inherited it locked */
     memset(&wanted, 0, sizeof wanted);
+    memset(passes, 0, sizeof passes);
     sscanf(settings ? settings : "", "%" SCNu64 " %" SCNu64 " %" SCNu64 " %" SCNu64 " %d %d", &wanted.earliest_ns,
            &wanted.duration_ns, &wanted.skip, &wanted.steps, &wanted.profiler_api, &wanted.late);
     snprintf(wanted.range_name, sizeof wanted.range_name, "%s", range_name ? range_name : "");
@@ -100,7 +125,7 @@ static void follow_profiler_api(const Call *call) {
 }
 
 bool capture_on_range_open(const char *name) {
-    if (phase == OVER || !counts_steps() || !name || strcmp(name, wanted.range_name) != 0) return false;
+    if (phase == OVER || !counts_ranges() || !name || !matches(wanted.range_name, name)) return false;
     pthread_mutex_lock(&lock);
     if (phase == ON || may_begin()) steps_seen++;
     if (phase == WAITING && steps_seen > wanted.skip) begin(false);
@@ -112,6 +137,18 @@ bool capture_on_range_open(const char *name) {
 void capture_on_step_closed(void) {
     pthread_mutex_lock(&lock);
     if (++steps_closed == wanted.steps) end();
+    pthread_mutex_unlock(&lock);
+}
+
+bool capture_counts_boundaries(void) { return phase != OVER && counts_steps() && !counts_ranges(); }
+
+void capture_on_boundary(uint32_t marker, bool is_step, bool begins_step) {
+    if (!capture_counts_boundaries() || marker >= MOST_MARKERS) return;
+    pthread_mutex_lock(&lock);
+    if (phase == WAITING && may_begin()) passes[marker].before++;
+    if (phase == WAITING && is_step && passes[marker].before >= wanted.skip + begins_step && may_begin()) begin(false);
+    if (phase == ON) passes[marker].during++;
+    if (is_step && wanted.steps && passes[marker].during > wanted.steps) end();
     pthread_mutex_unlock(&lock);
 }
 

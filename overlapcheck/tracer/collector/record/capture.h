@@ -16,3 +16,7 @@ uint64_t capture_on_time(void);
 /* Call before a range opens. True if it is one of the counted steps, whose closing must then be reported. */
 bool capture_on_range_open(const char *name);
 void capture_on_step_closed(void);
+/* Whether --skip or --steps still counts the steps that the recorder sees for itself, having no range to count. */
+bool capture_counts_boundaries(void);
+/* The program passed a marker: see steps.h. N steps lie between N + 1 passes. */
+void capture_on_boundary(uint32_t marker, bool is_step, bool begins_step);

@@ -1,0 +1,1 @@
+"""Runs inside the recorded program, on any CPython from 3.10. It imports only the standard library."""
