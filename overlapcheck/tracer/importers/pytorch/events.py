@@ -16,6 +16,7 @@ from overlapcheck.tracer.importers.pytorch.stream import EventStream, damaged, n
 from overlapcheck.tracer.importers.source import Source
 
 _ABSENT = msgspec.Raw(b"null")
+_APART = b"\0"  # which no JSON value holds
 _BATCH_EVENTS = 1 << 15
 _GROUPS = {  # by category, in lower case; the second name of each is from 2021
     **dict.fromkeys(["cuda_runtime", "runtime", "cuda_driver"], "calls"),
@@ -87,8 +88,29 @@ class Events:
     """False for a file that was cut after its last event."""
 
 
+class _Columns:
+    """One group's events, taken apart block by block. An event's raw times would keep its block of the file alive."""
+
+    def __init__(self) -> None:
+        self.pids: list[Any] = []
+        self.tids: list[Any] = []
+        self.names: list[Any] = []
+        self.arguments: list[_Arguments] = []
+        self.starts: list[bytes] = []
+        self.durations: list[bytes] = []
+
+    def extend(self, events: list[_Event], with_arguments: bool) -> None:
+        self.pids += [event.pid for event in events]
+        self.tids += [event.tid for event in events]
+        self.names += [event.name for event in events]
+        self.starts.append(_APART.join([event.ts for event in events]))
+        self.durations.append(_APART.join([event.dur for event in events]))
+        if with_arguments:
+            self.arguments += [event.args or _NO_ARGUMENTS for event in events]
+
+
 def read_events(source: Source) -> Events:
-    waiting: dict[str, list[_Event]] = {group: [] for group in _GROUPS.values()}
+    waiting = {group: _Columns() for group in _GROUPS.values()}
     pieces: dict[str, list[pl.DataFrame]] = defaultdict(list)
     thread_names: list[_Event] = []
     with source.open(allow_cut=True) as file:
@@ -96,23 +118,36 @@ def read_events(source: Source) -> Events:
             file.read(len(codecs.BOM_UTF8))
         stream = EventStream(file, source.path, _Event)
         for batch in stream:
-            for event in batch:
-                if event.ph == "X" and event.cat and (group := _GROUPS.get(event.cat.lower())):
-                    # A raw value is a view that would keep its whole block of the file alive.
-                    event.ts, event.dur = event.ts.copy(), event.dur.copy()
-                    waiting[group].append(event)
-                elif event.ph == "M" and event.name == "thread_name":
-                    thread_names.append(event)
-            for group, events in waiting.items():
-                if len(events) >= _BATCH_EVENTS:
-                    pieces[group].append(_table(group, events))
-                    events.clear()
-    tables = {group: pl.concat([*pieces.pop(group, []), _table(group, events)]) for group, events in waiting.items()}
+            for group, events in _by_group(batch, thread_names).items():
+                waiting[group].extend(events, with_arguments=group in _NUMBERS or group == "operators")
+                if len(waiting[group].names) >= _BATCH_EVENTS:
+                    pieces[group].append(_table(group, waiting[group]))
+                    waiting[group] = _Columns()
+    tables = {group: pl.concat([*pieces.pop(group, []), _table(group, rest)]) for group, rest in waiting.items()}
     if all(table.is_empty() for table in tables.values()) and "deviceProperties" not in stream.metadata:
         raise damaged(source.path) if stream.cut_short else not_a_trace(source.path)
     return Events(
         tables, _threads(thread_names), stream.metadata, stream.cut_short or source.cut_short, stream.lost_events
     )
+
+
+def _by_group(batch: list[_Event], thread_names: list[_Event]) -> dict[str, list[_Event]]:
+    """Also adds to `thread_names`."""
+    by_category: dict[str | None, list[_Event]] = defaultdict(list)
+    for event in batch:
+        if event.ph == "X":
+            by_category[event.cat].append(event)
+        elif event.ph == "M" and event.name == "thread_name":
+            event.ts = event.dur = _ABSENT
+            thread_names.append(event)
+    groups: dict[str, list[_Event]] = {}
+    for category, events in by_category.items():
+        if group := _GROUPS.get((category or "").lower()):
+            # The runtime's and the driver's calls share a group, and keep the order of the file.
+            names = [each for each in by_category if _GROUPS.get((each or "").lower()) == group]
+            shares = group in groups
+            groups[group] = [each for each in batch if each.cat in names and each.ph == "X"] if shares else events
+    return groups
 
 
 def integers(values: list[Any]) -> pl.Series:
@@ -127,11 +162,16 @@ def integers(values: list[Any]) -> pl.Series:
 
 
 def texts(values: list[Any]) -> pl.Series:
-    return pl.Series([value if type(value) is str else None for value in values], dtype=pl.String)
+    if not set(map(type, values)) <= {str, type(None)}:
+        values = [value if type(value) is str else None for value in values]
+    return pl.Series(values, dtype=pl.String)
 
 
-def _nanoseconds(values: list[msgspec.Raw]) -> pl.Series:
-    text = pl.Series([bytes(value).decode("latin-1") for value in values], dtype=pl.String).str.strip_chars('"')
+def _nanoseconds(joined: list[bytes]) -> pl.Series:
+    if not joined:
+        return pl.Series(dtype=pl.Int64)
+    whole = pl.Series([_APART.join(joined).decode("latin-1")])
+    text = whole.str.split(_APART.decode()).explode().str.strip_chars('"')
     return text.cast(pl.Decimal(21, 3), strict=False).to_physical().cast(pl.Int64, strict=False)
 
 
@@ -155,32 +195,30 @@ def _copy_name(name: Any, arguments: _Arguments) -> Any:
     return f"Memcpy {direction} ({source} -> {target})" if direction else name
 
 
-def _table(group: str, events: list[_Event]) -> pl.DataFrame:
-    def column(items: list[Any], field: str, convert: Callable[[list[Any]], pl.Series]) -> pl.Series:
-        return convert(list(map(attrgetter(field), items)))
+def _table(group: str, events: _Columns) -> pl.DataFrame:
+    def column(field: str, convert: Callable[[list[Any]], pl.Series]) -> pl.Series:
+        return convert(list(map(attrgetter(field), arguments)))
 
-    arguments = [event.args or _NO_ARGUMENTS for event in events]
-    start, name = column(events, "ts", _nanoseconds), column(events, "name", texts)
+    arguments, start = events.arguments, _nanoseconds(events.starts)
+    name = texts(list(map(_copy_name, events.names, arguments)) if group == "copies" else events.names)
     if group == "frames":  # an object's address would give each call of a method a name of its own
         name = name.str.replace(_ADDRESS, "")
-    if group == "copies":
-        name = texts([_copy_name(event.name, each) for event, each in zip(events, arguments, strict=True)])
     columns = {
-        "pid": column(events, "pid", integers).cast(pl.Int32, strict=False).fill_null(0),
-        "tid": column(events, "tid", integers).fill_null(0),
+        "pid": integers(events.pids).cast(pl.Int32, strict=False).fill_null(0),
+        "tid": integers(events.tids).fill_null(0),
         "start_ns": start,
-        "end_ns": start + column(events, "dur", _nanoseconds),
+        "end_ns": start + _nanoseconds(events.durations),
         "name": name.fill_null("unnamed").cast(pl.Categorical),
-        **{field: column(arguments, field, integers) for field in _NUMBERS.get(group, ())},
+        **{field: column(field, integers) for field in _NUMBERS.get(group, ())},
     }
     if "stream" in columns:  # PyTorch 2.14 can move a graph's nodes to lanes of their own, for display
-        columns["stream"] = column(arguments, "original_stream", integers).fill_null(columns["stream"])
+        columns["stream"] = column("original_stream", integers).fill_null(columns["stream"])
     if group == "kernels":
         columns["blocks"] = integers([_volume(each.grid) for each in arguments])
         columns["block_threads"] = integers([_volume(each.block) for each in arguments])
         columns["collective"] = pl.Series([bool(each.collective) for each in arguments], dtype=pl.Boolean)
     if group == "operators":
-        columns["stack"] = column(arguments, "stack", texts).cast(pl.Categorical)
+        columns["stack"] = column("stack", texts).cast(pl.Categorical)
     narrow = {"device", "context", "registers", "shared_bytes", "block_threads"} & columns.keys()
     return pl.DataFrame({**columns, **{name: columns[name].cast(pl.Int32, strict=False) for name in narrow}})
 

@@ -18,6 +18,7 @@ _T = TypeVar("_T")
 _BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+([\[\]{}])', re.DOTALL)
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[\Z')
 _SEAM = re.compile(rb'\}\s{0,64},\s{0,64}\{\s{0,64}"')
+_FILLING = re.compile(rb"[, \t\r\n]*")
 _SEAM_SEARCH_BYTES = 1 << 14
 _CONTROLS = bytes.maketrans(bytes(range(32)), b" " * 32)
 _STRING_OR_NON_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|-?(?:inf(?:inity)?|nan)', re.IGNORECASE)
@@ -132,7 +133,11 @@ class EventStream(Generic[_T]):
         return batch, finished
 
     def _as_list(self, cut: int) -> bytes:
-        return b"[%b]" % self._pending[:cut].strip(b", \t\r\n")
+        """One copy of the block, where slicing and stripping would make three."""
+        first = _FILLING.match(self._pending, 0, cut).end()  # type: ignore[union-attr]
+        while cut > first and self._pending[cut - 1] in b", \t\r\n":
+            cut -= 1
+        return b"".join([b"[", memoryview(self._pending)[first:cut], b"]"])
 
     def _decode(self, decoder: "msgspec.json.Decoder[Any]", text: bytes) -> Any:
         try:
