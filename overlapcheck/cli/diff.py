@@ -26,10 +26,10 @@ def diff(
     from overlapcheck.analyzers.comparison import compare_traces
     from overlapcheck.cli.delivery import exit_status, make_request, show, working, write_reports
     from overlapcheck.config import load_config, parse_percentage
+    from overlapcheck.reports.comparison.json import json_comparison
+    from overlapcheck.reports.comparison.markdown import markdown_comparison
+    from overlapcheck.reports.comparison.terminal import terminal_comparison
     from overlapcheck.reports.diagnosis.html import html_comparison
-    from overlapcheck.reports.diagnosis.json import json_comparison
-    from overlapcheck.reports.diagnosis.markdown import markdown_comparison
-    from overlapcheck.reports.diagnosis.terminal import terminal_comparison
     from overlapcheck.studies.gates import comparison_failure
     from overlapcheck.tracer.load import load_trace
 

@@ -1,1 +1,1 @@
-"""The reports of one diagnosis, and of a comparison of two."""
+"""The reports of one diagnosis."""

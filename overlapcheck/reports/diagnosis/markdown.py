@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from overlapcheck.analyzers.base.phrases import counted
-from overlapcheck.analyzers.comparison import Comparison
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity
 from overlapcheck.reports import wording
-from overlapcheck.reports.diagnosis import changes
 from overlapcheck.reports.text import code_parts, duration_ms, printable, printable_lines, shortened
 
 # Forges turn these into links, mentions and emoji even after a backslash. A word joiner inside stops that.
@@ -39,24 +37,10 @@ def markdown_report(diagnosis: Diagnosis) -> str:
     for found in in_full:
         blocks += _finding(found, diagnosis)
     if rest := diagnosis.findings[len(in_full) :]:
-        blocks += ["### Other findings", _brief(rest, diagnosis)]
+        blocks += ["### Other findings", brief(rest, diagnosis)]
     if diagnosis.safety is not None:
         blocks.append(f"**Races:** {prose(diagnosis.safety.summary)}")
-    return _document(blocks, diagnosis.caveats)
-
-
-def markdown_comparison(comparison: Comparison, names: tuple[str, str]) -> str:
-    outcome, headline = wording.split_headline(comparison.outcome, changes.headline(comparison))
-    blocks = [
-        f"## overlapcheck: {outcome}",
-        f"**{prose(headline)}**",
-        f"{code(names[0])} → {code(names[1])} · {prose(' · '.join(changes.context(comparison)))}",
-        table(("", "Before", "After"), changes.figures(comparison)),
-        prose(changes.gains(comparison) or ""),
-    ]
-    for title, findings, diagnosis in changes.groups(comparison):
-        blocks += [f"### {title}", _brief(findings, diagnosis, with_fixes=diagnosis is comparison.after)]
-    return _document(blocks, comparison.caveats)
+    return document(blocks, diagnosis.caveats)
 
 
 def prose(sentence: str) -> str:
@@ -121,7 +105,7 @@ def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
     yield from (f"**Assumes:** {prose(assumption)}" for assumption in finding.assumptions)
 
 
-def _brief(findings: Sequence[Finding], diagnosis: Diagnosis, with_fixes: bool = True) -> str:
+def brief(findings: Sequence[Finding], diagnosis: Diagnosis, with_fixes: bool = True) -> str:
     lines = []
     for found in findings[:_MOST_IN_BRIEF]:
         details = ", ".join(filter(None, [found.severity, wording.saving(found, diagnosis)]))
@@ -136,6 +120,6 @@ def _brief(findings: Sequence[Finding], diagnosis: Diagnosis, with_fixes: bool =
     return "\n".join(lines)
 
 
-def _document(blocks: Sequence[str], caveats: Sequence[str]) -> str:
+def document(blocks: Sequence[str], caveats: Sequence[str]) -> str:
     listed = ["### Caveats", "\n".join(f"- {prose(caveat)}" for caveat in caveats)] if caveats else []
     return "\n\n".join(block for block in (*blocks, *listed) if block) + "\n"

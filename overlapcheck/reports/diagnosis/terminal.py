@@ -12,11 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from overlapcheck.analyzers.base.phrases import counted
-from overlapcheck.analyzers.comparison import Comparison, Outcome
+from overlapcheck.analyzers.comparison import Outcome
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Headline, Lane, Severity, Verdict
 from overlapcheck.reports import wording
 from overlapcheck.reports.aggregation import step_spans
-from overlapcheck.reports.diagnosis import changes
 from overlapcheck.reports.text import duration_ms, percent, printable, printable_lines, shortened
 
 WIDEST = 110
@@ -45,22 +44,6 @@ def terminal_report(diagnosis: Diagnosis, verbose: bool = False) -> Group:
         list(_plan(diagnosis)),
     ]
     return paragraphs(sections)
-
-
-def terminal_comparison(comparison: Comparison) -> Group:
-    sides = {"Before": comparison.before, "After": comparison.after}
-    length_ns = max(typical_ns(side) for side in sides.values())
-    sections: list[list[RenderableType]] = [
-        [line(" · ".join([name, *wording.context(side)]), "bold"), *engine_strips(side, length_ns)]
-        for name, side in sides.items()
-    ]
-    for title, findings, side in changes.groups(comparison):
-        titles = [finding_title(found, wording.saving(found, side)) for found in findings]
-        sections.append([line(f"{title}:", "bold"), *(Padding(row, (0, 0, 0, 2)) for row in titles)])
-    ending: list[RenderableType] = [verdict_line(comparison.outcome, changes.headline(comparison))]
-    ending += [line(gains)] if (gains := changes.gains(comparison)) else []
-    ending += [labelled([("Caveat:", caveat) for caveat in comparison.caveats])] if comparison.caveats else []
-    return paragraphs([*sections, ending])
 
 
 def plain_text(content: RenderableType) -> str:

@@ -14,11 +14,14 @@ from overlapcheck.analyzers.comparison import compare
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Headline, Location, Severity, Verdict
 from overlapcheck.analyzers.settings import Settings
+from overlapcheck.reports.comparison.json import json_comparison
+from overlapcheck.reports.comparison.markdown import markdown_comparison
+from overlapcheck.reports.comparison.terminal import terminal_comparison
 from overlapcheck.reports.diagnosis import markdown
 from overlapcheck.reports.diagnosis.html import html_comparison, html_report
-from overlapcheck.reports.diagnosis.json import json_comparison, json_report
-from overlapcheck.reports.diagnosis.markdown import markdown_comparison, markdown_report
-from overlapcheck.reports.diagnosis.terminal import plain_text, terminal_comparison, terminal_report
+from overlapcheck.reports.diagnosis.json import json_report
+from overlapcheck.reports.diagnosis.markdown import markdown_report
+from overlapcheck.reports.diagnosis.terminal import plain_text, terminal_report
 from overlapcheck.reports.text import duration_ms, duration_pair, printable
 from overlapcheck.studies.lab import RECORDINGS
 from overlapcheck.trace.octrace import read_octrace
