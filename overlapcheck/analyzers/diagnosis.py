@@ -313,6 +313,8 @@ class Safety:
     """source, target, kind ("order", "event", "barrier", "wait" or "missing")."""
     ownership: pl.DataFrame
     """buffer, owner, start_ns, end_ns, mode, place, finding (an index of `Diagnosis.findings` on a conflict)."""
+    accesses: int = 0
+    """How many were checked. `ownership` shows a few of them."""
 
 
 @dataclass(frozen=True, eq=False)

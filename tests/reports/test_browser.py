@@ -1,60 +1,18 @@
 """The HTML reports in a real Chromium. `open_page` also fails a test on console errors and requests."""
 
+import re
 from dataclasses import replace
 
 import polars as pl
 import pytest
+from browsing import bars, click_first, labels, layer, pixel, plot, selection, span, width
 from reportcases import BASELINE, EDGES, FAST, SLOW, awkward, inconclusive, raced, recorded, sourced
 
 from overlapcheck.analyzers.comparison import compare
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.api import Result
-from overlapcheck.reports.diagnosis import kernels
 from overlapcheck.reports.diagnosis.html import html_comparison, html_report
-from overlapcheck.reports.page import render_page, timeline_figure
 from overlapcheck.reports.text import duration_ms
-
-
-def plot(page, expression):
-    page.wait_for_selector(".timeline[aria-busy=false]")
-    return page.eval_on_selector(".timeline .plot", f"plot => {expression}")
-
-
-def span(page):
-    return plot(page, "plot.layout.xaxis.range")
-
-
-def width(page):
-    start, end = span(page)
-    return end - start
-
-
-def layer(page, name):
-    """The points of every drawn layer with this name."""
-    found = f"plot.data.filter(trace => trace.name === '{name}')"
-    return plot(page, f"{found}.flatMap(trace => trace.x.map((x, at) => [x, trace.y[at]])).filter(p => p[0] !== null)")
-
-
-def labels(page):
-    return page.locator(".labels span").all_inner_texts()
-
-
-def pixel(page, time, y):
-    page.locator(".stage").scroll_into_view_if_needed()
-    frame, (start, end) = page.locator(".nsewdrag").bounding_box(), span(page)
-    return frame["x"] + (time - start) / (end - start) * frame["width"], frame["y"] + y
-
-
-def click_first(page, name):
-    """Clicks the middle of the first bar of this colour in the step."""
-    points = layer(page, name)
-    bars = [points[at : at + 5] for at in range(0, len(points), 5)]
-    (left, top), _, (right, bottom), *_ = next(bar for bar in bars if bar[0][0] >= 0)
-    page.mouse.click(*pixel(page, (left + right) / 2, (top + bottom) / 2))
-
-
-def selection(page):
-    return page.inner_text(".selection")
 
 
 def test_first_screen_and_the_operation_under_a_click(open_page):
@@ -165,16 +123,25 @@ def test_keyboard_dark_theme_and_a_narrow_window(open_page):
     assert selection(page) == ""
 
 
-def test_a_long_trace_is_aggregated_and_says_so(open_page):
-    diagnosis = recorded(SLOW)
-    figure = timeline_figure([("Recorded", diagnosis)], predicted=True, budget=60)
-    page = open_page(
-        render_page("report.html", diagnosis=diagnosis, name=None, figure=figure, spread=None, kernels=kernels)
+def test_a_long_trace_is_summed_and_a_search_reaches_the_summed_part(open_page):
+    trace = recorded(SLOW).trace
+    late = (pl.col("kind") == "kernel") & pl.col("start_ns").is_between(*recorded(SLOW).window.spans_ns[3])
+    ops = trace.ops.with_columns(
+        name=pl.when(late).then(pl.lit("knob_35", pl.Categorical)).otherwise("name"),
+        end_ns=pl.when(late).then(pl.col("start_ns") + 5000).otherwise("end_ns"),  # long ones are always drawn
     )
+    diagnosis = diagnose(replace(trace, ops=ops))
+    page = open_page(html_report(diagnosis, budget=60))
     assert "are drawn one by one" in page.inner_text("figcaption")
     page.click("[data-action=all]")
     calls = [x for x, _ in layer(page, "host_submit")]
     assert max(calls) - min(calls) > 4 * diagnosis.window.measured_ms
+
+    page.fill("[type=search]", "knob_35")
+    assert re.fullmatch(r"4 runs · .*s, in the summed part", page.inner_text(".search output"))
+    assert len(bars(page, "accent")) == 4
+    page.press("[type=search]", "Enter")
+    assert page.inner_text("[data-action=step]").startswith("Step 4 of 5") and "1 run" in selection(page)
 
 
 def test_comparison_shares_one_scale(open_page):

@@ -1,5 +1,6 @@
 """Cuts a race pass down to what a reader can take in: the order around each conflict, and who holds its buffer."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -44,12 +45,14 @@ _STEPS = {
     CallKind.STREAM_QUERY: "stream query",
     CallKind.EVENT_QUERY: "query",
 }
+_AT_FREES = (Kind.REUSE, Kind.POOL_FREE, Kind.EARLY_FREE, Kind.AFTER_FREE)
 Drawn = Sequence[tuple[int, Race]]
 """Each race with the index of its finding."""
 
 
 def without_drawings(checked: bool, summary: str) -> Safety:
-    return Safety(checked, summary, *(pl.DataFrame(schema=schema) for schema in (_NODES, _EDGES, _HOLDS)))
+    nodes, edges, holds = (pl.DataFrame(schema=schema) for schema in (_NODES, _EDGES, _HOLDS))
+    return Safety(checked, summary, nodes, edges, holds)
 
 
 def draw(races: Races, found: Drawn, checked: bool, summary: str) -> Safety:
@@ -58,21 +61,41 @@ def draw(races: Races, found: Drawn, checked: bool, summary: str) -> Safety:
         return without_drawings(checked, summary)
     typical = _typical_uses(races)
     times = _node_times(memory)
-    marked = {node: finding for finding, race in reversed(found) for node in (race.before, race.after)}
     shown = _around_races(memory, found) if found else _stretch(memory, int(memory.uses.node[typical[0]]))
-    nodes = [(node, *_describe(memory, node), times[node], marked.get(node)) for node in shown.tolist()]
-    edges = [*_direct_edges(memory, shown), *((r.before, r.after, "missing") for _, r in found if _lacks_edge(r))]
+    marked_nodes, marked_uses = _marks(races, found)
+    nodes = [(node, *_describe(memory, node), times[node], marked_nodes.get(node)) for node in shown.tolist()]
+    edges = [*_direct_edges(memory, shown), *_missing_edges(races, found, shown)]
     subjects = [[use for use in (race.first, race.second) if use >= 0] for _, race in found]
-    conflicting = {use: finding for (finding, _), uses in zip(found, subjects, strict=True) for use in uses}
-    holds = _ownership(memory, subjects or [[use] for use in typical], conflicting, times)
+    frees = {
+        subject[0]: finding for subject, (finding, race) in zip(subjects, found, strict=True) if race.kind in _AT_FREES
+    }
+    holds = _ownership(memory, subjects or [[use] for use in typical], marked_uses, frees, times)
     tables = (
         pl.DataFrame(rows, schema, orient="row") for rows, schema in ((nodes, _NODES), (edges, _EDGES), (holds, _HOLDS))
     )
-    return Safety(checked, summary, *tables)
+    node_table, edge_table, hold_table = tables
+    return Safety(checked, summary, node_table, edge_table, hold_table, accesses=len(memory.uses))
 
 
-def _lacks_edge(race: Race) -> bool:
-    return race.kind != Kind.AFTER_FREE
+def _marks(races: Races, found: Drawn) -> tuple[dict[int, int], dict[int, int]]:
+    """The first finding that each node, and each use, conflicts in. A cause stands for all of its repeats."""
+    nodes: dict[int, int] = {}
+    uses: dict[int, int] = {}
+    for finding, race in reversed(found):
+        conflicts = races.conflicts[race.members]
+        nodes |= dict.fromkeys(np.union1d(conflicts.before, conflicts.after).tolist(), finding)
+        uses |= dict.fromkeys(np.union1d(conflicts.first, conflicts.second).tolist(), finding)
+    return nodes, uses
+
+
+def _missing_edges(races: Races, found: Drawn, shown: Ints) -> list[tuple[int, int, str]]:
+    """For each conflict with both ends among these nodes. No edge would mend a use after a free."""
+    if not found:
+        return []
+    conflicts = races.conflicts[np.concatenate([race.members for _, race in found])]
+    drawn = np.isin(conflicts.before, shown) & np.isin(conflicts.after, shown) & (conflicts.kind != Kind.AFTER_FREE)
+    pairs = zip(conflicts.before[drawn].tolist(), conflicts.after[drawn].tolist(), strict=True)
+    return [(before, after, "missing") for before, after in dict.fromkeys(pairs)]
 
 
 def _node_times(memory: Memory) -> Ints:
@@ -184,11 +207,15 @@ def _indirect_kind(memory: Memory, source: int, target: int, legacy: bool) -> st
 
 
 def _ownership(
-    memory: Memory, subjects: Sequence[Sequence[int]], conflicting: dict[int, int], times: Ints
+    memory: Memory, subjects: Sequence[Sequence[int]], conflicting: dict[int, int], frees: dict[int, int], times: Ints
 ) -> list[tuple[str, str, int, int, str, str, int | None]]:
-    """A use holds its buffer until the first use that is guaranteed to follow it, so unordered uses overlap."""
+    """A use holds its buffer until the first use that is guaranteed to follow it, so unordered uses overlap.
+
+    `conflicting` gives the finding of a use, and `frees` that of a use which conflicts with the free of its block.
+    """
     uses = memory.uses
     by_buffer: dict[str, Ints] = {}
+    freed: dict[str, dict[int, int]] = defaultdict(dict)
     for subject in subjects:
         low, high = uses.low[subject].min(), uses.reach[subject].max()
         sharing = where((uses.low < high) & (uses.reach > low) & (uses.driver_block == uses.driver_block[subject[0]]))
@@ -196,18 +223,27 @@ def _ownership(
         name = _buffer_heading(memory, subject[0])
         near = sharing[np.clip(places.ravel(), 0, len(sharing) - 1)]
         by_buffer[name] = np.union1d(by_buffer.get(name, near), near)
+        if subject[0] in frees and (free := int(pick(memory.released, uses.block[subject[:1]])[0])) >= 0:
+            freed[name].setdefault(free, frees[subject[0]])
     holds = []
     for name, shown in by_buffer.items():
         _, distinct = np.unique(2 * uses.node[shown] + np.isin(shown, list(conflicting)), return_index=True)
-        shown = shown[np.sort(distinct)]
-        node, count = uses.node[shown], len(shown)
+        touches = [
+            (int(uses.node[use]), _mode(memory, use), conflicting.get(use)) for use in shown[np.sort(distinct)].tolist()
+        ]
+        touches += [(free, "free", finding) for free, finding in freed[name].items()]
+        touches.sort(key=lambda touch: touch[0])
+        node, count = np.array([at for at, _, _ in touches]), len(touches)
         follows = memory.observed.precedes(np.repeat(node, count), np.tile(node, count)).reshape(count, count)
         ends = np.where(follows.any(axis=1), times[node[follows.argmax(axis=1)]], times[node[-1]] + 1)
-        for use, at, end in zip(shown.tolist(), node.tolist(), ends.tolist(), strict=True):
-            mode = "write" if uses.writes[use] else "unknown" if uses.unsure[use] else "read"
+        for (at, mode, finding), end in zip(touches, ends.tolist(), strict=True):
             place = str(wording.line_of(memory, at))
-            holds.append((name, wording.lane(memory, at), int(times[at]), end, mode, place, conflicting.get(use)))
+            holds.append((name, wording.lane(memory, at), int(times[at]), end, mode, place, finding))
     return holds
+
+
+def _mode(memory: Memory, use: int) -> str:
+    return "write" if memory.uses.writes[use] else "unknown" if memory.uses.unsure[use] else "read"
 
 
 def _buffer_heading(memory: Memory, use: int) -> str:

@@ -5,6 +5,7 @@ class Search {
   found = null; // the stops of each trace
   drawn = new Set();
   current = null;
+  first = null; // the stop that the user began at, which counts as number 1
 
   constructor(view) {
     this.view = view;
@@ -27,7 +28,7 @@ class Search {
   by(matches) {
     this.found = matches ? this.view.traces.map((trace) => stopsOf(trace, matches)) : null;
     this.drawn = new Set(this.found?.flat().filter((stop) => stop.type === "op"));
-    this.current = null;
+    this.current = this.first = null;
     this.report();
     this.view.draw();
   }
@@ -49,6 +50,7 @@ class Search {
     const from = Math.max(view.span[0], 0) + view.zero(panelOf(stops[0]));
     const stop = stops.at(at < 0 ? Math.max(stops.findIndex(({ start }) => start >= from), 0) : (at + direction) % stops.length);
     this.current = stop;
+    this.first ??= stop;
     if (stop.type === "op") view.reveal(stop);
     else {
       const panel = panelOf(stop);
@@ -60,7 +62,7 @@ class Search {
   }
 
   report() {
-    this.view.find(".search output").textContent = this.found?.map((stops) => stopsInWords(stops, this.current)).join(" → ") ?? "";
+    this.view.find(".search output").textContent = this.found?.map((stops) => stopsInWords(stops, this.first, this.current)).join(" → ") ?? "";
   }
 }
 
@@ -77,12 +79,12 @@ function stopsOf(trace, matches) {
 }
 
 // Such as "13 of 20 runs · 8.10 ms", or "1,896 runs · 12.4 ms, in the summed part".
-function stopsInWords(stops, current) {
+function stopsInWords(stops, first, current) {
   if (!stops.length) return "no match";
   const runsIn = (some) => sum(some.map((stop) => stop.count ?? 1));
   const [runs, summed] = [runsIn(stops), runsIn(stops.filter((stop) => stop.type === "slice"))];
-  const at = stops.indexOf(current);
-  const place = at < 0 ? "" : `${figures(runsIn(stops.slice(0, at)) + 1, 0)} of `;
+  const runsBefore = (stop) => runsIn(stops.slice(0, Math.max(stops.indexOf(stop), 0)));
+  const place = stops.includes(current) ? `${figures(((runsBefore(current) - runsBefore(first) + runs) % runs) + 1, 0)} of ` : "";
   const where = !summed ? "" : `, ${summed < runs ? `${figures(summed, 0)} ` : ""}in the summed part`;
   return `${place}${counted(runs, "run")} · ${duration(sum(stops.map((stop) => stop.time_ns ?? stop.end - stop.start)))}${where}`;
 }

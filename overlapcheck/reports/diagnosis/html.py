@@ -8,11 +8,12 @@ from overlapcheck.reports.diagnosis import changes, kernels
 from overlapcheck.reports.diagnosis.safety import dependency_graph, ownership_view
 from overlapcheck.reports.diagnosis.step_chart import step_spread
 from overlapcheck.reports.page import render_page, timeline_figure
+from overlapcheck.reports.timeline import DETAIL_ROWS
 
 
-def html_report(diagnosis: Diagnosis, name: str | None = None) -> str:
-    """`name` titles the page where the trace does not name its program."""
-    return render_page("report.html", name=name, **_report(diagnosis))
+def html_report(diagnosis: Diagnosis, name: str | None = None, budget: int = DETAIL_ROWS) -> str:
+    """`name` titles the page where the trace does not name its program. `budget` rows are drawn one by one."""
+    return render_page("report.html", name=name, **_report(diagnosis, budget))
 
 
 def html_comparison(comparison: Comparison, names: tuple[str, str]) -> str:
@@ -24,11 +25,11 @@ def html_demo(comparison: Comparison, notice: str) -> str:
     return render_page("demo.html", name=None, notice=notice, **_report(comparison.before), **_comparison(comparison))
 
 
-def _report(diagnosis: Diagnosis) -> dict[str, Any]:
+def _report(diagnosis: Diagnosis, budget: int = DETAIL_ROWS) -> dict[str, Any]:
     safety = diagnosis.safety
     return {
         "diagnosis": diagnosis,
-        "figure": timeline_figure([("Recorded", diagnosis)], predicted=True),
+        "figure": timeline_figure([("Recorded", diagnosis)], predicted=True, budget=budget),
         "kernels": kernels,
         "spread": step_spread(diagnosis.window),
         "graph": dependency_graph(safety) if safety else None,

@@ -16,7 +16,7 @@ class Column:
     height: float
     """As a share of the slowest step."""
     role: str
-    """"slowest", "typical" or nothing."""
+    """"typical", "slowest", both or nothing."""
     title: str
 
 
@@ -35,7 +35,7 @@ def step_spread(window: Window) -> Spread | None:
     slowest, columns = int(times_ms.argmax()), []
     for steps in np.array_split(np.arange(len(times_ms)), min(len(times_ms), _MOST_COLUMNS)):
         step = int(steps[times_ms[steps].argmax()])
-        role = "slowest" if step == slowest else "typical" if step == window.typical else ""
+        role = " ".join(name for name, which in (("typical", window.typical), ("slowest", slowest)) if step == which)
         title = f"Step {step + 1:,}: {duration_ms(times_ms[step])}"
         columns.append(Column(step, times_ms[step] / times_ms[slowest], role, title))
     what = "Each step's time" if len(columns) == len(times_ms) else "The slowest of every few steps"

@@ -12,13 +12,15 @@ from overlapcheck.studies.results.sweep import Measurement, Sweep
 
 
 def sweep_html_report(sweep: Sweep, program: str) -> str:
+    points, marks = [sweep.points[index] for index in sweep_words.shown_order(sweep)], sweep_words.marks(sweep)
+
     def series(value: Callable[[Measurement], float | None]) -> list[float | None]:
-        return [value(point.measurement) if point.measurement else None for point in sweep.points]
+        return [value(point.measurement) if point.measurement else None for point in points]
 
     def busy_percent(lane: Lane) -> list[float | None]:
         return series(lambda found: 100 * found.engine_use.get(lane, 0.0))
 
-    axis = ", ".join(sweep.names), [", ".join(point.trial.values.values()) for point in sweep.points]
+    axis = ", ".join(sweep.names), [", ".join(point.trial.values.values()) for point in points]
     times = {"step": series(lambda found: found.step_ms), "CPU submission": series(lambda found: found.submission_ms)}
     use = {str(lane): busy_percent(lane) for lane in sweep_words.lanes(sweep)}
     bars = sweep.order() is None  # a line between unordered values would suggest a trend
@@ -27,8 +29,9 @@ def sweep_html_report(sweep: Sweep, program: str) -> str:
         sweep=sweep,
         program=program,
         words=sweep_words,
-        times=chart_figure(*axis, "milliseconds", times, bars),
-        use=chart_figure(*axis, "% of the step", use, bars),
+        marks=marks,
+        times=chart_figure(*axis, "milliseconds", times, bars, marks),
+        use=chart_figure(*axis, "% of the step", use, bars, marks),
     )
 
 

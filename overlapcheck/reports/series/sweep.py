@@ -1,5 +1,6 @@
 """A sweep in words, for the terminal, and as JSON."""
 
+import re
 from typing import Any
 
 from rich.bar import Bar
@@ -15,6 +16,7 @@ from overlapcheck.studies.results.sweep import Measurement, Sweep, is_slower, ne
 
 _BAR_CELLS, _MOST_OPEN = 16, 3
 _SATURATED, _MOSTLY_IDLE = 0.85, 0.1
+_AMOUNT = re.compile(r"(?i)([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(?:([kmg])(?:i?b)?)?")
 _UNLIKE = (
     "No best value: the step found in each run holds a different number of kernels. "
     'Mark one with `nvtx.annotate("step")`, or pass `--whole`.'
@@ -110,11 +112,44 @@ def lanes(sweep: Sweep) -> list[Lane]:
     return [lane for lane in Lane if any(lane in found.engine_use for found in sweep.measured.values())]
 
 
+def shown_order(sweep: Sweep) -> list[int]:
+    """The points by their values: numbers and sizes from least to greatest, and words as they were typed."""
+    ranks = []
+    for name in sweep.names:
+        values = list(dict.fromkeys(point.trial.values[name] for point in sweep.points))
+        amounts = {value: amount for value in values if (amount := _amount(value)) is not None}
+        ranks.append(sorted(amounts, key=amounts.__getitem__) + [value for value in values if value not in amounts])
+
+    def key(index: int) -> list[int]:
+        return [rank.index(value) for rank, value in zip(ranks, sweep.points[index].trial.values.values(), strict=True)]
+
+    return sorted(range(len(sweep.points)), key=key)
+
+
+def _amount(value: str) -> float | None:
+    """Reads 16, 1e-3, 64k and 4MiB."""
+    found = _AMOUNT.fullmatch(value)
+    return float(found[1]) * 1024 ** " KMG".index((found[2] or " ").upper()) if found else None
+
+
+def marks(sweep: Sweep) -> list[str | None]:
+    """For each point in the shown order: "best", "unsafe", "inconclusive", "failed" or nothing."""
+    best = sweep.best()
+
+    def mark(index: int) -> str | None:
+        if index not in sweep.measured:
+            return "failed"
+        verdict = sweep.measured[index].verdict
+        return str(verdict) if verdict in (Verdict.UNSAFE, Verdict.INCONCLUSIVE) else "best" if index == best else None
+
+    return [mark(index) for index in shown_order(sweep)]
+
+
 def table(sweep: Sweep) -> tuple[list[str], list[list[str]]]:
-    """The headings, and one row for each point."""
+    """The headings, and one row for each point in the shown order."""
     used = lanes(sweep)
     rows = []
-    for point in sweep.points:
+    for point in (sweep.points[index] for index in shown_order(sweep)):
         cells = ["failed", *[""] * (len(used) + 2)]
         if found := point.measurement:
             shares = [percent(found.engine_use.get(lane, 0.0), 1) for lane in used]
@@ -135,7 +170,7 @@ def sweep_terminal_report(sweep: Sweep) -> Group:
     for heading in [*headings[:bar_column], "", *headings[bar_column:]]:
         gives_way = heading in ("", "findings")  # on a narrow terminal
         grid.add_column(line(heading), justify="left" if gives_way else "right", no_wrap=not gives_way, overflow="fold")
-    for index, row in enumerate(rows):
+    for index, row in zip(shown_order(sweep), rows, strict=True):
         bar = Bar(longest_ms, 0, sweep.measured[index].step_ms if index in sweep.measured else 0, width=_BAR_CELLS)
         cells = [line(cell, "bold green" if index == best else "") for cell in row]
         grid.add_row(*cells[:bar_column], bar, *cells[bar_column:])

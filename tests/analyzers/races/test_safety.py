@@ -32,7 +32,7 @@ def test_the_drawings_show_the_conflict_and_stay_small():
     diagnosis = role_streams(False, steps=30).diagnose()
     safety = diagnosis.safety
     assert len(safety.nodes) < 20 and set(safety.nodes["finding"].drop_nulls()) == {0, 1}
-    assert (safety.edges["kind"] == "missing").sum() == 2
+    assert (safety.edges["kind"] == "missing").sum() == 4
     first, second = safety.ownership.drop_nulls("finding").head(2).to_dicts()
     assert (first["owner"], second["owner"]) == ("stream 1", "stream 2") and first["end_ns"] > second["start_ns"]
 

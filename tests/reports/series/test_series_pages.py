@@ -1,5 +1,7 @@
 """The pages of `sweep` and `lab`, in a real browser."""
 
+from browsing import at_phone_width, overlapping, spills
+
 from overlapcheck.analyzers.diagnosis import Lane, Verdict
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.reports.series.html import lab_html_report, sweep_html_report
@@ -23,3 +25,49 @@ def test_the_lab_page_draws_a_timeline_for_each_stage(open_page):
     page = open_page(lab_html_report(run_lab(bundled_trace, Settings("step"), "No GPU.", STAGES[1:3])))
     assert page.locator("figure.timeline .js-plotly-plot").count() == 2
     assert "Stage 2 makes the change" in page.locator("#stage-1").inner_text()
+
+
+def sweep_of(*vary, step_ms):
+    """`step_ms` gives a trial's time from its numbers: None if it fails, and negative if it is unsafe."""
+    points = []
+    for trial in plan_trials(vary, [f"{{{axis.split('=')[0]}}}" for axis in vary]):
+        ms = step_ms(*map(int, trial.values.values()))
+        use = {Lane.UPLOAD: 0.3, Lane.COMPUTE: 0.6, Lane.DOWNLOAD: 0.2}
+        found = ms and Measurement(abs(ms), 0, 0.1, use, Verdict.UNSAFE if ms < 0 else Verdict.HEALTHY)
+        points.append(Point(trial, found, None if found else "The program failed."))
+    return Sweep(tuple(points))
+
+
+def drawn(page, chart, expression):
+    return (
+        page.locator(".chart .plot")
+        .nth(chart)
+        .evaluate(f"plot => Object.fromEntries(plot.data.map(trace => [trace.name, {expression}]))")
+    )
+
+
+def test_a_sweep_is_sorted_marked_and_in_the_timelines_colours(open_page):
+    sweep = sweep_of("streams=8,1,16,2,4", step_ms={1: 20, 2: 14, 4: 10, 8: -9, 16: None}.get)
+    page = open_page(sweep_html_report(sweep, "pipeline.py"))
+    values = ["1", "2", "4", "8", "16"]
+    assert page.locator(".chart").first.locator(".xtick text").all_text_contents() == values
+    assert page.locator("#points td:first-child").all_inner_texts() == values
+    assert drawn(page, 0, "trace.x").items() >= {"best": [2], "unsafe": [3], "failed": [4]}.items()
+    assert page.eval_on_selector_all("#points tr", "rows => rows.map((row) => row.className)")[3:] == [
+        "best",
+        "unsafe",
+        "failed",
+    ]
+    for lane in ("upload", "compute", "download"):
+        colour = page.evaluate(f"getComputedStyle(document.body).getPropertyValue('--{lane}')")
+        assert drawn(page, 1, "trace.marker.color")[lane] == colour
+
+
+def test_the_labels_of_64_points_do_not_overlap_even_on_a_phone(open_page):
+    sweep = sweep_of("streams=8,1,16,2,4,3,6,12", "chunks=128,1,2,4,8,16,32,64", step_ms=lambda a, b: 9 + 8 / a + 8 / b)
+    page = open_page(sweep_html_report(sweep, "pipeline.py"))
+    ticks = ".chart:first-child .xtick text"
+    assert page.locator(ticks).count() > 5 and not overlapping(page, ticks)
+    at_phone_width(page)
+    assert page.locator(ticks).count() > 2 and not overlapping(page, ticks)
+    assert spills(page) == []
