@@ -7,12 +7,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Floats, Ints, is_any, where
+from overlapcheck.analyzers.base.ids import OpIds
 from overlapcheck.analyzers.base.intervals import Intervals, Level
 from overlapcheck.analyzers.diagnosis import Lane
-from overlapcheck.analyzers.model.links import Link, measure_link
-from overlapcheck.analyzers.settings import Calibration, Settings
+from overlapcheck.analyzers.model.links import Copies, Link, measure_link
+from overlapcheck.analyzers.settings import Settings
 from overlapcheck.analyzers.window.activity import Activity
+from overlapcheck.trace.calibration import Calibration
 from overlapcheck.trace.kinds import OpKind
 
 LANES = {
@@ -36,10 +39,10 @@ _CONTENDED = (
     (OpKind.DEVICE_COPY,),
     (OpKind.PEER_COPY,),
 )
-"""What competes for each of a device's engines. A communication kernel mostly waits for its peers, so not that."""
+"""What competes for each of a device's engines. A communication kernel mostly waits for other ranks, so not that."""
 _COMPUTE, _UPLOAD, _DOWNLOAD = range(3)
-_WARPS_TO_SATURATE_SM = 16
-"""Four schedulers, each with four warps to cover the latency of dependent instructions."""
+FULL_ENGINE = 1.0001
+"""The slots that fit on an engine: one, and room for rounding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,8 +105,9 @@ def assign_engines(activity: Activity, settings: Settings) -> Engines:
             mine = where(engine == first + offset)
             work[mine] = _own_time(ops.start[mine], ops.end[mine], share[mine])
         both = _duplex_time(activity, up, down, work) if opposite[first + _UPLOAD] >= 0 else np.zeros(len(ops))
-        name = facts.get("name") or ""
-        link = links[device] = measure_link(ops, up, down, work, both, name, _calibration(facts, settings))
+        uploads, downloads = (Copies(ops.bytes[its], ops.pageable[its], work[its], both[its]) for its in (up, down))
+        gpu = facts.get("name") or "", facts.get("compute_major")
+        link = links[device] = measure_link(uploads, downloads, *gpu, _calibration(facts, settings))
         for copies, offset, direction in ((up, _UPLOAD, link.upload), (down, _DOWNLOAD, link.download)):
             duplex_speed[first + offset] = direction.duplex_speed.expected
             work[copies] -= both[copies] * (1 - direction.duplex_speed.expected)
@@ -139,13 +143,13 @@ def _occupancy(activity: Activity) -> tuple[Floats, Floats]:
         np.fmin(resident, np.floor(device_property(activity, room, default) / need), out=resident)
     blocks_per_sm = blocks / device_property(activity, "sm_count")
     slots = blocks_per_sm / np.maximum(resident, 1)
-    share = np.maximum(slots, blocks_per_sm * np.minimum(warps / _WARPS_TO_SATURATE_SM, 1))
+    share = np.maximum(slots, blocks_per_sm * np.minimum(warps / tuning.model.SATURATING_WARPS, 1))
     whole = ~is_any(activity.ops.kind, OpKind.KERNEL) | np.isnan(share)
     slots[whole] = share[whole] = 1
     return np.minimum(slots, 1), np.minimum(share, 1)
 
 
-def _time_sliced(activity: Activity, kernels: Ints) -> bool:
+def _time_sliced(activity: Activity, kernels: OpIds) -> bool:
     """Contexts take turns on a GPU, so where their kernels interleave none runs beside another."""
     context = activity.streams.context[activity.ops.stream[kernels]]
     return int(np.count_nonzero(np.diff(context))) >= max(2, len(np.unique(activity.streams.context)))
@@ -164,7 +168,7 @@ def _own_time(start: Floats, end: Floats, share: Floats) -> Floats:
     return own
 
 
-def _duplex_time(activity: Activity, up: Ints, down: Ints, work: Floats) -> Floats:
+def _duplex_time(activity: Activity, up: OpIds, down: OpIds, work: Floats) -> Floats:
     """The part of each copy's own time during which the other direction ran too."""
     ops, both = activity.ops, np.zeros(len(work))
     for mine, other in ((up, down), (down, up)):

@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, mask_of, median_or, pick, where
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.arrays import Bools, Floats, mask_of, median_or, pick, where
+from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.window.activity import TRANSFERS, Activity
 from overlapcheck.trace.kinds import CallKind, OpKind
 
-CLOCK_SKEW_NS = 25_000.0
-"""How far GPU timestamps may disagree with the host's."""
-_STAGING_BUFFER_BYTES = 1 << 20
-"""The driver takes a pageable upload of this size without waiting for its stream."""
-_DEEP_QUEUE = 200
+_UNPROFILED_CALL_NS = 5_000.0
+"""Stands in where the trace has no asynchronous submission to measure."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,23 +34,35 @@ class Holds:
 
 
 def find_holds(activity: Activity) -> Holds:
-    calls, ops = activity.calls, activity.ops
-    duration = calls.end - calls.start
-    copies = where(activity.ops_of(*TRANSFERS) & (ops.call >= 0))
-    call = ops.call[copies]
-    synchronous = activity.calls_of(CallKind.COPY_SYNC)[call]
-    reached = calls.end[call] >= ops.start[copies] - CLOCK_SKEW_NS
-    large = (ops.bytes[copies] > _STAGING_BUFFER_BYTES) | (duration[call] > 200_000 + ops.bytes[copies])
-    waits = synchronous | activity.ops_of(OpKind.DOWNLOAD)[copies] | large
-    staged = mask_of(call[ops.pageable[copies] & reached & waits], len(calls))
-    by_copy = staged | mask_of(call[synchronous & (reached | ~ops.pageable[copies])], len(calls))
+    calls = activity.calls
+    staged, by_copy = _held_by_copies(activity)
     launch_blocking = _blocking_launches(activity)
-    free = (calls.op >= 0) & ~by_copy & ~launch_blocking & ~pick(ops.pageable, calls.op, False)
-    plain = free & ~activity.calls_of(CallKind.GRAPH_LAUNCH)
-    typical = min(median_or(duration[plain], 5_000), 20_000)
-    slow = where(free & (duration > max(30_000, 4 * typical)) & (pick(ops.start, calls.op) > calls.end))
-    backpressure = mask_of(slow[_queue_depth(activity, slow) >= _DEEP_QUEUE], len(calls))
-    return Holds(staged, launch_blocking, backpressure, by_copy, typical)
+    asynchronous = (calls.op >= 0) & ~by_copy & ~launch_blocking & ~pick(activity.ops.pageable, calls.op, False)
+    costs = (calls.end - calls.start)[asynchronous & ~activity.calls_of(CallKind.GRAPH_LAUNCH)]
+    typical_ns = min(median_or(costs, _UNPROFILED_CALL_NS), tuning.model.LONGEST_TYPICAL_CALL_NS)
+    return Holds(staged, launch_blocking, _held_by_full_queue(activity, asynchronous, typical_ns), by_copy, typical_ns)
+
+
+def _held_by_copies(activity: Activity) -> tuple[Bools, Bools]:
+    """`staged` and `by_copy`."""
+    calls, ops = activity.calls, activity.ops
+    copies = where(activity.ops_of(*TRANSFERS) & (ops.call >= 0))
+    call, size, pageable = ops.call[copies], ops.bytes[copies], ops.pageable[copies]
+    synchronous = activity.calls_of(CallKind.COPY_SYNC)[call]
+    began_during_call = calls.end[call] >= ops.start[copies] - tuning.model.CLOCK_SKEW_NS
+    slow_call = calls.end[call] - calls.start[call] > tuning.model.SLOW_STAGING_NS + size
+    too_large_to_buffer = (size > tuning.model.STAGING_BUFFER_BYTES) | slow_call
+    must_wait = synchronous | activity.ops_of(OpKind.DOWNLOAD)[copies] | too_large_to_buffer
+    staged = mask_of(call[pageable & began_during_call & must_wait], len(calls))
+    return staged, staged | mask_of(call[synchronous & (began_during_call | ~pageable)], len(calls))
+
+
+def _held_by_full_queue(activity: Activity, asynchronous: Bools, typical_ns: float) -> Bools:
+    calls = activity.calls
+    stalled = calls.end - calls.start > max(tuning.model.STALLED_CALL_NS, tuning.model.STALLED_CALL_RATIO * typical_ns)
+    gpu_was_behind = pick(activity.ops.start, calls.op) > calls.end
+    suspects = where(asynchronous & stalled & gpu_was_behind)
+    return mask_of(suspects[_queue_depth(activity, suspects) >= tuning.model.DEEP_QUEUE_OPS], len(calls))
 
 
 def launch_blocking_is_set(activity: Activity) -> bool:
@@ -64,15 +75,20 @@ def _blocking_launches(activity: Activity) -> Bools:
     launches = where(activity.calls_of(CallKind.LAUNCH) & (calls.op >= 0))
     kernel = calls.op[launches]
     outlasts = calls.end[launches] >= ops.end[kernel]
-    if not launch_blocking_is_set(activity):
-        long = ops.end[kernel] - ops.start[kernel] > 2 * CLOCK_SKEW_NS
-        inside = outlasts & (ops.start[kernel] > calls.start[launches])
-        shown = outlasts[long].mean() >= 0.95 if long.sum() >= 3 else len(launches) >= 50 and inside.mean() >= 0.995
-        outlasts &= bool(shown)
-    return mask_of(launches[outlasts], len(calls))
+    long_kernel = ops.end[kernel] - ops.start[kernel] > 2 * tuning.model.CLOCK_SKEW_NS
+    if launch_blocking_is_set(activity):
+        blocking = True
+    elif long_kernel.sum() >= tuning.model.BLOCKING_LONG_KERNELS:
+        blocking = outlasts[long_kernel].mean() >= tuning.model.BLOCKING_LONG_KERNEL_SHARE
+    elif len(launches) >= tuning.model.BLOCKING_SHORT_KERNELS:
+        ran_inside_call = outlasts & (ops.start[kernel] > calls.start[launches])
+        blocking = ran_inside_call.mean() >= tuning.model.BLOCKING_SHORT_KERNEL_SHARE
+    else:
+        blocking = False
+    return mask_of(launches[outlasts & blocking], len(calls))
 
 
-def _queue_depth(activity: Activity, among: Ints) -> Floats:
+def _queue_depth(activity: Activity, among: CallIds) -> Floats:
     """Operations of the call's process that were submitted and unfinished when it began."""
     calls, ops = activity.calls, activity.ops
     depth = np.zeros(len(among))

@@ -1,9 +1,10 @@
-"""Sorts the host's waits into those that the program needs where they stand, and those that come too early."""
+"""Sorts the host's waits into those that the program needs where they are, and those that come too early."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import (
     Bools,
     Ints,
@@ -14,24 +15,18 @@ from overlapcheck.analyzers.base.arrays import (
     group_order,
     inverse,
     is_any,
-    largest_by,
     mask_of,
     pick,
-    previous_in_group,
     where,
 )
+from overlapcheck.analyzers.base.ids import CallIds, OpIds
+from overlapcheck.analyzers.model.chunks import count_chunks, reuses_buffer
 from overlapcheck.analyzers.model.dataflow import DataFlow, overlap_on_host, upload_sources
 from overlapcheck.analyzers.model.holds import Holds
 from overlapcheck.analyzers.model.ordering import Edge, Ordering
-from overlapcheck.analyzers.model.peers import Peers
+from overlapcheck.analyzers.model.siblings import Siblings
 from overlapcheck.analyzers.window.activity import KERNELS, TRANSFERS, WAITS, Activity
 from overlapcheck.trace.kinds import CallKind, Library, OpKind, UploadSource
-
-SCALAR_BYTES = 256
-"""A download this small is a loss, a residual or a count, not a chunk of data."""
-_PARAMETER_BYTES = 1024
-_POOLED = (Library.PYTORCH, Library.CUPY, Library.JAX)
-_AT_ONCE_NS = 30_000.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +39,7 @@ class HostWaits:
     """It waits for an older chunk while a newer one is in flight, as before reusing a slot in a ring of buffers."""
     feedback: Bools
     """What it waits for decides the next upload."""
-    download: Ints
+    download: OpIds
     """The latest download since the previous wait: the data that the host may go on to use."""
     completes_copy: Bools
     """A library's blocking copy, made of an asynchronous copy and this wait."""
@@ -56,159 +51,176 @@ class HostWaits:
     """By operation: a copy to or from the same address as the previous chunk's."""
 
 
-def classify_waits(activity: Activity, ordering: Ordering, holds: Holds, peers: Peers, flow: DataFlow) -> HostWaits:
-    calls, ops = activity.calls, activity.ops
-    waiting = where(activity.calls_of(*WAITS) | holds.by_copy)
-    worker = peers.worker[waiting]
+@dataclass(frozen=True, eq=False)
+class _Waits:
+    """The calls that wait, and what the same worker submits around each. The arrays are by wait."""
 
-    def nearest(mask: Bools) -> Neighbours:
-        among = where(mask & (ops.call >= 0))
-        return Neighbours(ops.call[among], peers.op_worker[among])
+    call: CallIds
+    worker: Ints
+    instance: Ints
+    next_submission: CallIds
+    next_launch: CallIds
+    previous_launch: CallIds
+    previous_transfer: CallIds
+    download: OpIds
+    """The latest one since the previous wait."""
+    upload: OpIds
+    """The next one, if it comes before the next kernel."""
+    ends_step: Bools
+    reads_scalar: Bools
 
-    following = nearest(np.ones(len(ops), np.bool_)).after(waiting, worker)
-    ends_step = pick(calls.instance, following) != calls.instance[waiting]
-    # A wait that follows another with no submission between them shares its download.
-    fetched = nearest(activity.ops_of(OpKind.DOWNLOAD)).before(waiting + 1, worker)
-    stretch = dense(worker, following)
-    first_of_stretch = waiting[inverse(stretch, len(waiting))[stretch]]
-    earlier = Neighbours(waiting, worker).before(first_of_stretch, worker)
-    download = pick(calls.op, np.where(fetched > earlier, fetched, -1))
 
-    sent = nearest(activity.ops_of(OpKind.UPLOAD)).after(waiting, worker)
-    launches = nearest(activity.ops_of(*KERNELS))
-    kernel = launches.after(waiting, worker)
-    upload = pick(calls.op, np.where((sent >= 0) & ((sent < kernel) | (kernel < 0)), sent, -1))
-    scalar = (download >= 0) & (ops.bytes[download] <= SCALAR_BYTES)
-    sent_so_far = np.cumsum(pick(ops.bytes * activity.ops_of(OpKind.UPLOAD), calls.op, 0))
-    steers = scalar & (upload >= 0) & (sent_so_far[kernel] - sent_so_far[waiting] <= _PARAMETER_BYTES)
-    source = upload_sources(activity, pick(calls.site, pick(ops.call, upload)))
-    feedback = overlap_on_host(activity, upload, download) & ~is_any(source, UploadSource.REFILL)
-    feedback |= steers & (source < 0)
-    feedback |= (download >= 0) & is_any(source, UploadSource.DOWNLOAD)
+def classify_waits(
+    activity: Activity, ordering: Ordering, holds: Holds, siblings: Siblings, flow: DataFlow
+) -> HostWaits:
+    waits = _find_waits(activity, holds, siblings)
+    chunks, completes_copy = count_chunks(activity, flow), _completes_copy(activity)
+    feedback = _decides_next_upload(activity, waits)
+    more_to_submit = (waits.instance >= 0) & (waits.next_submission >= 0)
+    meant_as_end = waits.ends_step & _step_is_meant_to_end(activity, waits, chunks, completes_copy)
+    avoidable = more_to_submit & ~meant_as_end & ~feedback & ~_joins_streams(activity, siblings, waits)
+    for_older_chunk = _leaves_newer_work_running(activity, ordering, waits)
 
-    chunks, completes_copy = _chunks(activity, flow), _completes_copy(activity)
-    open_ended = _open_ended(activity, waiting, ends_step, scalar, download, chunks, completes_copy)
-    early = (calls.instance[waiting] >= 0) & (following >= 0) & (~ends_step | open_ended) & ~feedback
-    early &= ~_joins_streams(activity, peers, waiting)
-    awaited = np.full(len(calls), len(calls), np.int32)
-    on_streams = ordering.edges[(ordering.edges.kind == Edge.WAIT)]
-    on_streams = on_streams[ordering.nodes.stream[on_streams.source] >= 0]
-    awaited[ordering.nodes.call[on_streams.target]] = ordering.nodes.call[on_streams.source]
-    newest = nearest(activity.ops_of(*TRANSFERS)).before(waiting, worker), launches.before(waiting, worker)
-    ring = early & (np.minimum(*newest) > awaited[waiting])
-    by_call = np.full(len(calls), -1, np.int32)
-    by_call[waiting] = download
+    def by_call(mask: Bools) -> Bools:
+        return mask_of(waits.call[mask], len(activity.calls))
+
+    download = np.full(len(activity.calls), -1, np.int32)
+    download[waits.call] = waits.download
     return HostWaits(
-        early=mask_of(waiting[early & ~ring], len(calls)),
-        guards_ring=mask_of(waiting[ring], len(calls)),
-        feedback=mask_of(waiting[feedback], len(calls)),
-        download=by_call,
+        early=by_call(avoidable & ~for_older_chunk),
+        guards_ring=by_call(avoidable & for_older_chunk),
+        feedback=by_call(feedback),
+        download=download,
         completes_copy=completes_copy,
-        ends_step=mask_of(waiting[ends_step], len(calls)),
+        ends_step=by_call(waits.ends_step),
         chunks=chunks,
-        reuses_buffer=_reuses_buffer(activity, peers, flow),
+        reuses_buffer=reuses_buffer(activity, siblings, flow),
     )
 
 
-def _chunks(activity: Activity, flow: DataFlow) -> Ints:
-    ops, count = activity.ops, len(activity.selection.instances)
-    chunks = np.zeros(count, np.int64)
-    for partner in (flow.consumer, flow.producer):
-        copies = where((partner >= 0) & (ops.instance >= 0))
-        largest = largest_by(ops.instance[copies], ops.bytes[copies], count)[ops.instance[copies]]
-        copies = copies[(ops.bytes[copies] > SCALAR_BYTES) & (4 * ops.bytes[copies] >= largest)]  # not labels or losses
-        chunks = np.maximum(chunks, distinct_by(ops.instance[copies], partner[copies], count))
-    return chunks
-
-
-def _open_ended(
-    activity: Activity,
-    waiting: Ints,
-    ends_step: Bools,
-    scalar: Bools,
-    download: Ints,
-    chunks: Ints,
-    completes_copy: Bools,
-) -> Bools:
-    """Whether a wait at an instance's end is only one more wait of a loop, rather than the intended end of a step."""
+def _find_waits(activity: Activity, holds: Holds, siblings: Siblings) -> _Waits:
     calls, ops = activity.calls, activity.ops
-    instance, count = calls.instance[waiting], len(chunks)
-    single = pick(chunks <= 1, instance, False)
+    waiting: CallIds = where(activity.calls_of(*WAITS) | holds.by_copy)
+    worker = siblings.worker[waiting]
+
+    def submissions(*kinds: OpKind) -> Neighbours:
+        submitted = where((ops.call >= 0) & (activity.ops_of(*kinds) if kinds else True))
+        return Neighbours(ops.call[submitted], siblings.op_worker[submitted])
+
+    next_submission = submissions().after(waiting, worker)
+    # Waits with no submission between them share one download.
+    in_a_row = dense(worker, next_submission)
+    first_of_row = waiting[inverse(in_a_row, len(waiting))[in_a_row]]
+    wait_before_row = Neighbours(waiting, worker).before(first_of_row, worker)
+    download_call = submissions(OpKind.DOWNLOAD).before(waiting + 1, worker)  # a blocking copy is its own download
+    download = pick(calls.op, np.where(download_call > wait_before_row, download_call, -1))
+
+    launches = submissions(*KERNELS)
+    next_launch, upload_call = launches.after(waiting, worker), submissions(OpKind.UPLOAD).after(waiting, worker)
+    uploads_first = (upload_call >= 0) & ((upload_call < next_launch) | (next_launch < 0))
+    return _Waits(
+        call=waiting,
+        worker=worker,
+        instance=calls.instance[waiting],
+        next_submission=next_submission,
+        next_launch=next_launch,
+        previous_launch=launches.before(waiting, worker),
+        previous_transfer=submissions(*TRANSFERS).before(waiting, worker),
+        download=download,
+        upload=pick(calls.op, np.where(uploads_first, upload_call, -1)),
+        ends_step=pick(calls.instance, next_submission) != calls.instance[waiting],
+        reads_scalar=(download >= 0) & (ops.bytes[download] <= tuning.model.SCALAR_BYTES),
+    )
+
+
+def _decides_next_upload(activity: Activity, waits: _Waits) -> Bools:
+    """By wait. The program's source says so, or else shared host memory or the sizes of the two copies do."""
+    calls, ops = activity.calls, activity.ops
+    source = upload_sources(activity, pick(calls.site, pick(ops.call, waits.upload)))
+    computed_from_download = (waits.download >= 0) & is_any(source, UploadSource.DOWNLOAD)
+    same_memory = overlap_on_host(activity, waits.upload, waits.download) & ~is_any(source, UploadSource.REFILL)
+    uploaded_so_far = np.cumsum(pick(ops.bytes * activity.ops_of(OpKind.UPLOAD), calls.op, 0))
+    until_next_kernel = uploaded_so_far[waits.next_launch] - uploaded_so_far[waits.call]
+    both_tiny = waits.reads_scalar & (waits.upload >= 0) & (until_next_kernel <= tuning.model.PARAMETER_BYTES)
+    return np.asarray(computed_from_download | same_memory | (both_tiny & (source < 0)))
+
+
+def _step_is_meant_to_end(activity: Activity, waits: _Waits, chunks: Ints, completes_copy: Bools) -> Bools:
+    """By wait: its instance ends with a wait that is intended, and is not just one more wait of a loop."""
+    one_chunk = pick(chunks <= 1, waits.instance, False)
     if activity.selection.deliberate:
-        at_once = calls.start[waiting] - calls.end[pick(ops.call, download)] < _AT_ONCE_NS
-        uploads = where(activity.ops_of(OpKind.UPLOAD) & (ops.instance >= 0))
-        batch_bytes = pick(np.bincount(ops.instance[uploads], ops.bytes[uploads], count), instance, 0)
-        blocking = completes_copy[waiting] | activity.calls_of(CallKind.COPY_SYNC)[waiting]
-        summary = blocking & (10 * pick(ops.bytes, download, np.inf) < batch_bytes)
-        reads_value = single & ((scalar & at_once) | summary)
-        submitting = where(calls.op >= 0)
-        stream = pick(ops.stream, pick(calls.op, pick(submitting, np.searchsorted(submitting, waiting, "right") - 1)))
-        last = where(ends_step & (instance >= 0))
-        last = last[changes(instance[last])]
-        rotating = (
-            len(last) > 2 and bool(changes(stream[last])[1:].all()) and len(np.unique(calls.thread[waiting[last]])) == 1
-        )
-        open_ended = reads_value | (single & rotating)
+        incidental = one_chunk & (_reads_a_value(activity, waits, completes_copy) | _steps_rotate(activity, waits))
     else:
-        habit = dense(calls.kind[waiting], calls.site[waiting])
-        open_ended = single | np.isin(habit, habit[~ends_step])
-    closed = mask_of(instance[ends_step & ~open_ended], count)
-    return np.asarray(~pick(closed, instance, True))
+        place = dense(activity.calls.kind[waits.call], activity.calls.site[waits.call])
+        also_waits_mid_step = np.isin(place, place[~waits.ends_step])
+        incidental = one_chunk | also_waits_mid_step
+    meant_to_end = mask_of(waits.instance[waits.ends_step & ~incidental], len(chunks))
+    return pick(meant_to_end, waits.instance, True)
 
 
-def _joins_streams(activity: Activity, peers: Peers, waiting: Ints) -> Bools:
-    """A wait that gathers several peer streams with no copies of their own is a barrier between iterations."""
-    ops, streams = activity.ops, len(activity.streams.id)
-    fed = mask_of(ops.stream[activity.ops_of(*TRANSFERS) & (ops.instance >= 0)], streams)
-    kernels = where(activity.ops_of(*KERNELS) & (peers.is_chunk_stream & ~fed)[ops.stream] & (ops.call >= 0))
-    gathered_by = Neighbours(waiting, peers.worker[waiting]).after(ops.call[kernels], peers.op_worker[kernels])
-    joins = distinct_by(gathered_by, ops.stream[kernels], len(activity.calls)) > 1
+def _reads_a_value(activity: Activity, waits: _Waits, completes_copy: Bools) -> Bools:
+    """By wait: it only fetches a number, as `.item()` does, or a result that is small beside the batch."""
+    calls, ops = activity.calls, activity.ops
+    since_download = calls.start[waits.call] - calls.end[pick(ops.call, waits.download)]
+    fetches_number = waits.reads_scalar & (since_download < tuning.model.SAME_STATEMENT_NS)
+    uploads = where(activity.ops_of(OpKind.UPLOAD) & (ops.instance >= 0))
+    uploaded = np.bincount(ops.instance[uploads], ops.bytes[uploads], len(activity.selection.instances))
+    small = pick(ops.bytes, waits.download, np.inf) < tuning.model.SUMMARY_SIZE_SHARE * pick(
+        uploaded, waits.instance, 0
+    )
+    blocking_copy = (completes_copy | activity.calls_of(CallKind.COPY_SYNC))[waits.call]
+    return np.asarray(fetches_number | (blocking_copy & small))
+
+
+def _steps_rotate(activity: Activity, waits: _Waits) -> bool:
+    """One thread gives each step another stream than the last, so the steps are chunks that were meant to overlap."""
+    calls = activity.calls
+    closing = waits.call[waits.ends_step & (waits.instance >= 0)]
+    closing = closing[changes(calls.instance[closing])]
+    submitting = where(calls.op >= 0)
+    last_submission = pick(submitting, np.searchsorted(submitting, closing, "right") - 1)
+    stream = pick(activity.ops.stream, pick(calls.op, last_submission))
+    return len(closing) > 2 and bool(changes(stream).all()) and len(np.unique(calls.thread[closing])) == 1
+
+
+def _leaves_newer_work_running(activity: Activity, ordering: Ordering, waits: _Waits) -> Bools:
+    """By wait: a copy and a kernel have both been submitted since the work that it waits for."""
+    nodes, calls = ordering.nodes, len(activity.calls)
+    edges = ordering.edges[ordering.edges.kind == Edge.WAIT]
+    edges = edges[nodes.stream[edges.source] >= 0]
+    awaited_call = np.full(calls, calls, np.int32)
+    awaited_call[nodes.call[edges.target]] = nodes.call[edges.source]
+    return np.asarray(np.minimum(waits.previous_transfer, waits.previous_launch) > awaited_call[waits.call])
+
+
+def _joins_streams(activity: Activity, siblings: Siblings, waits: _Waits) -> Bools:
+    """By wait: it gathers several sibling streams with no copies of their own, as a barrier between iterations does."""
+    ops = activity.ops
+    has_copies = mask_of(ops.stream[activity.ops_of(*TRANSFERS) & (ops.instance >= 0)], len(activity.streams.id))
+    only_computes = siblings.is_chunk_stream & ~has_copies
+    kernels = where(activity.ops_of(*KERNELS) & only_computes[ops.stream] & (ops.call >= 0))
+    next_wait = Neighbours(waits.call, waits.worker).after(ops.call[kernels], siblings.op_worker[kernels])
+    joins = distinct_by(next_wait, ops.stream[kernels], len(activity.calls)) > 1
     # One wait for each stream in a row is one barrier.
-    order = waiting[group_order(peers.worker[waiting])]
-    row = np.cumsum(activity.calls.previous[order] != np.r_[-2, order[:-1]][: len(order)]) - 1
-    joins[order] = (np.bincount(row, joins[order], len(order)) > 0)[row]
-    return np.asarray(joins[waiting])
+    by_worker = waits.call[group_order(waits.worker)]
+    follows_a_wait = activity.calls.previous[by_worker] == np.r_[-2, by_worker[:-1]][: len(by_worker)]
+    row = np.cumsum(~follows_a_wait) - 1
+    joins[by_worker] = (np.bincount(row, joins[by_worker], len(by_worker)) > 0)[row]
+    return np.asarray(joins[waits.call])
 
 
 def _completes_copy(activity: Activity) -> Bools:
+    """By call: the wait with which PyTorch or CuPy makes a copy of data blocking."""
     calls, ops = activity.calls, activity.ops
+    if activity.trace.info.library not in (Library.PYTORCH, Library.CUPY):
+        return np.zeros(len(calls), np.bool_)
     waits = where(activity.calls_of(CallKind.STREAM_SYNC) & (calls.previous >= 0))
     before = calls.previous[waits]
-    copy = calls.op[before]
-    data = activity.ops_of(OpKind.UPLOAD) | (activity.ops_of(OpKind.DOWNLOAD) & (ops.bytes > SCALAR_BYTES))
-    library = activity.trace.info.library in (Library.PYTORCH, Library.CUPY)
-    together = (calls.site[waits] == calls.site[before]) & (calls.start[waits] - calls.end[before] < _AT_ONCE_NS)
+    large_download = activity.ops_of(OpKind.DOWNLOAD) & (ops.bytes > tuning.model.SCALAR_BYTES)
+    after_copy = pick(activity.ops_of(OpKind.UPLOAD) | large_download, calls.op[before], False)
     if (calls.site >= 0).any():
         line = dense(*(activity.trace.sites[name].rank("dense").fill_null(0).to_numpy() for name in ("file", "line")))
-        together = (calls.site[waits] >= 0) & (pick(line, calls.site[waits]) == pick(line, calls.site[before]))
-    return mask_of(waits[pick(data, copy, False) & together & library], len(calls))
-
-
-def _names_its_buffers(activity: Activity, copies: Ints) -> Bools:
-    """A library's pool hands out the same address again by itself, and safely. Only a named destination is reuse."""
-    if activity.trace.info.library not in _POOLED:
-        return np.ones(len(copies), np.bool_)
-    named = activity.trace.sites["code"].str.contains(r"copy_\(|\.set\(|out=|copy_(from|to)").fill_null(False)
-    return pick(named.to_numpy(), pick(activity.calls.site, activity.ops.call[copies]), False)
-
-
-def _reuses_buffer(activity: Activity, peers: Peers, flow: DataFlow) -> Bools:
-    ops = activity.ops
-    copies = flow.in_order[(activity.ops_of(*TRANSFERS) & (ops.bytes > SCALAR_BYTES))[flow.in_order]]
-    partner = np.maximum(flow.consumer, flow.producer)[copies]
-    chunk = dense(peers.op_worker[copies], ops.kind[copies], partner)
-    previous_chunk = np.full(len(copies) + 1, -1, np.int32)
-    firsts = where(previous_in_group(chunk) < 0)
-    ahead = previous_in_group(dense(peers.op_worker[copies[firsts]], ops.kind[copies[firsts]]))
-    previous_chunk[chunk[firsts]] = pick(chunk[firsts], ahead)
-    reuses = np.zeros(len(ops), np.bool_)
-    own_buffers = _names_its_buffers(activity, copies)
-    pooled = activity.trace.info.library in _POOLED
-    for column in ("source", "destination"):
-        address = np.where(own_buffers, activity.op_column(column, 0)[copies], 0)
-        last_use = previous_in_group(dense(peers.op_worker[copies], ops.kind[copies], address))
-        fresh_result = activity.ops_of(OpKind.DOWNLOAD)[copies] & pooled & (column == "source")
-        reuses[copies] |= (
-            (address > 0) & ~fresh_result & (last_use >= 0) & (pick(chunk, last_use) == previous_chunk[chunk])
-        )
-    return reuses
+        one_statement = (calls.site[waits] >= 0) & (pick(line, calls.site[waits]) == pick(line, calls.site[before]))
+    else:
+        one_statement = calls.start[waits] - calls.end[before] < tuning.model.SAME_STATEMENT_NS
+    return mask_of(waits[after_copy & one_statement], len(calls))

@@ -7,20 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from overlapcheck.analyzers.base.arrays import Floats, Ints
-from overlapcheck.analyzers.settings import Calibration
-from overlapcheck.analyzers.window.activity import Ops
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.arrays import Bools, Floats
+from overlapcheck.trace.calibration import Calibration
 
-COPY_LATENCY_NS = 1_500.0
-_SAMPLE_BYTES = 1 << 19
-"""Smaller copies measure latency, not the link."""
-_TYPICAL_GB_S = (
-    (r"GH200|GB[23]00", 350.0),  # NVLink-C2C
-    (r"[HB][123]00|H20|H800|RTX 50|Blackwell", 53.0),  # PCIe 5, 16 lanes
-    (r"RTX 4060|RTX 3050", 12.5),  # PCIe 4, 8 lanes
-    (r"A100|A800|A[134]0\b|A10G|L4|RTX [34]0\d0|RTX A|Ada", 24.0),  # PCIe 4
-    (r"", 12.0),  # PCIe 3
+_AMPERE, _HOPPER = 8, 9
+_PCIE_3_GB_S, _PCIE_4_GB_S, _PCIE_5_GB_S = 12.0, 24.0, 53.0
+"""What pinned copies reach over 16 lanes."""
+_OTHER_LINKS_GB_S = (
+    (r"\b(GH200|GB[23]00)\b", 350.0),  # NVLink-C2C
+    (r"\bRTX (4060|3050|A1000|A400|2000 Ada)\b", 12.5),  # PCIe 4, 8 lanes
 )
+_BY_MODEL_GB_S = (
+    (r"\bQuadro\b", _PCIE_3_GB_S),
+    (r"\b([HB][123]00|H20|H800|RTX 50[5-9]0|Blackwell)\b", _PCIE_5_GB_S),
+    (r"\b(A100|A800|A[134]0|A10G|L4|L40S?|RTX [34]0[5-9]0|RTX A\d+|Ada)\b", _PCIE_4_GB_S),
+)
+"""For a trace that gives no compute capability. The first match counts."""
 
 
 class Outlook(IntEnum):
@@ -52,7 +55,7 @@ class Direction:
     """Where the rate came from, if not from this trace."""
 
     def pinned_ns(self, size: Floats, outlook: Outlook) -> Floats:
-        return COPY_LATENCY_NS + size / self.gb_s[outlook]
+        return tuning.model.COPY_LATENCY_NS + size / self.gb_s[outlook]
 
 
 @dataclass(frozen=True)
@@ -61,45 +64,72 @@ class Link:
     download: Direction
 
 
-def measure_link(
-    ops: Ops, up: Ints, down: Ints, own_ns: Floats, duplex_ns: Floats, name: str, calibration: Calibration | None
-) -> Link:
-    """`own_ns` is each copy's time on its engine, and `duplex_ns` the part of it with both directions busy."""
-    known = (
-        (None, None)
-        if calibration is None
-        else (
-            (calibration.upload_gb_s, calibration.duplex_upload_gb_s / calibration.upload_gb_s),
-            (calibration.download_gb_s, calibration.duplex_download_gb_s / calibration.download_gb_s),
-        )
-    )
-    speeds, rates = [], []
-    for copies, assumed, measured in zip((up, down), _ASSUMED_DUPLEX, known, strict=True):
-        sample = copies[~ops.pageable[copies] & (ops.bytes[copies] >= _SAMPLE_BYTES) & (own_ns[copies] > 0)]
-        both, alone = duplex_ns[sample], own_ns[sample] - duplex_ns[sample]
-        prior = assumed if measured is None else _around(min(measured[1], 1), 0.05, 0.1, most=1)
-        speed = _fit_duplex(ops.bytes[sample], alone, both) or prior
-        transfer_ns = np.maximum(alone + both * speed.expected - COPY_LATENCY_NS, 1)
-        speeds.append(speed)
-        rates.append(_median_by_size(ops.bytes[sample] / transfer_ns, ops.bytes[sample]) if len(sample) else None)
+@dataclass(frozen=True, eq=False)
+class Copies:
+    """The copies of one direction on one device."""
 
-    def direction(copies: Ints, rate: float | None, other: float | None, index: int) -> Direction:
-        measured = known[index]
-        if rate is not None:
-            return Direction(_around(rate, 0.02, 0.03), speeds[index], None)
-        if measured is not None:
-            rate, spread, origin = measured[0], (0.03, 0.08), "as measured on the machine"
-        elif other is not None:
-            rate, spread, origin = other, (0.08, 0.12), "as in the other direction"
+    bytes: Floats
+    pageable: Bools
+    own_ns: Floats
+    """Each one's time on its engine."""
+    duplex_ns: Floats
+    """The part of that time in which the other direction ran too."""
+
+    @property
+    def large(self) -> Bools:
+        return (self.bytes >= tuning.model.LINK_SAMPLE_BYTES) & (self.own_ns > 0)
+
+
+def typical_gb_s(name: str, compute_major: int | None) -> float:
+    """The usual rate of pinned copies for a GPU. Ampere brought PCIe 4, and Hopper PCIe 5."""
+    for pattern, rate in _OTHER_LINKS_GB_S if compute_major else (*_OTHER_LINKS_GB_S, *_BY_MODEL_GB_S):
+        if re.search(pattern, name):
+            return rate
+    major = compute_major or 0
+    return _PCIE_5_GB_S if major >= _HOPPER else _PCIE_4_GB_S if major >= _AMPERE else _PCIE_3_GB_S
+
+
+def measure_link(up: Copies, down: Copies, name: str, compute_major: int | None, machine: Calibration | None) -> Link:
+    """Each direction's rate comes from its own pinned copies, or else from the best source that there is."""
+    calibrated = (machine.upload_gb_s, machine.download_gb_s) if machine else (None, None)
+    speeds = [
+        _fit_duplex(copies) or otherwise for copies, otherwise in zip((up, down), _duplex_priors(machine), strict=True)
+    ]
+    rates = [_pinned_gb_s(copies, speed) for copies, speed in zip((up, down), speeds, strict=True)]
+    usual = typical_gb_s(name, compute_major)
+
+    def direction(copies: Copies, this: int, other: int) -> Direction:
+        if (rate := rates[this]) is not None:
+            return Direction(_around(rate, 0.02, 0.03), speeds[this], None)
+        if (rate := calibrated[this]) is not None:
+            spread, origin = (0.03, 0.08), "as measured on the machine"
+        elif (rate := rates[other]) is not None:
+            spread, origin = (0.08, 0.12), "as in the other direction"
         else:
-            rate = next(typical for pattern, typical in _TYPICAL_GB_S if re.search(pattern, name))
-            large = copies[(ops.bytes[copies] >= _SAMPLE_BYTES) & (own_ns[copies] > 0)]
-            if len(large):  # a pageable copy crosses the same link, so the link is at least that fast
-                rate = max(rate, _median_by_size(ops.bytes[large] / own_ns[large], ops.bytes[large]))
+            size, own_ns = copies.bytes[copies.large], copies.own_ns[copies.large]
+            # A pageable copy crosses the same link, so the link is at least that fast.
+            rate = max(usual, _median_by_size(size / own_ns, size)) if len(size) else usual
             spread, origin = (0.06, 0.25), f"usual for {name or 'an unknown GPU'}; `doctor --calibrate` measures it"
-        return Direction(_around(rate, *spread), speeds[index], f"Pinned copies move {rate:.0f} GB/s, {origin}.")
+        return Direction(_around(rate, *spread), speeds[this], f"Pinned copies move {rate:.0f} GB/s, {origin}.")
 
-    return Link(direction(up, rates[0], rates[1], 0), direction(down, rates[1], rates[0], 1))
+    return Link(direction(up, 0, 1), direction(down, 1, 0))
+
+
+def _duplex_priors(machine: Calibration | None) -> tuple[Estimate, ...]:
+    """The relative speeds of uploads and downloads, for a trace whose own copies do not show them."""
+    if machine is None:
+        return _ASSUMED_DUPLEX
+    speeds = machine.duplex_upload_gb_s / machine.upload_gb_s, machine.duplex_download_gb_s / machine.download_gb_s
+    return tuple(_around(min(speed, 1), 0.05, 0.1, most=1) for speed in speeds)
+
+
+def _pinned_gb_s(copies: Copies, duplex_speed: Estimate) -> float | None:
+    sample = copies.large & ~copies.pageable
+    if not sample.any():
+        return None
+    size, both_ns = copies.bytes[sample], copies.duplex_ns[sample]
+    as_if_alone_ns = copies.own_ns[sample] - both_ns + both_ns * duplex_speed.expected
+    return _median_by_size(size / np.maximum(as_if_alone_ns - tuning.model.COPY_LATENCY_NS, 1), size)
 
 
 def _around(value: float, above: float, below: float, most: float = np.inf) -> Estimate:
@@ -111,10 +141,20 @@ def _median_by_size(rates: Floats, sizes: Floats) -> float:
     return float(rates[order][np.searchsorted(np.cumsum(sizes[order]), sizes.sum() / 2)])
 
 
-def _fit_duplex(size: Floats, alone_ns: Floats, both_ns: Floats) -> Estimate | None:
+def _fit_duplex(copies: Copies) -> Estimate | None:
     """Solves size = rate × (alone + speed × both) by least squares, where the copies differ enough to tell."""
+    sample = copies.large & ~copies.pageable
+    size, both_ns = copies.bytes[sample], copies.duplex_ns[sample]
+    alone_ns = copies.own_ns[sample] - both_ns
     fraction = both_ns / np.maximum(alone_ns + both_ns, 1)
-    if len(size) < 4 or np.ptp(fraction) < 0.4 or fraction.mean() < 0.1:
+    if len(size) < tuning.model.DUPLEX_FIT_COPIES:
+        return None
+    if (
+        np.ptp(fraction) < tuning.model.DUPLEX_FIT_SPREAD_SHARE
+        or fraction.mean() < tuning.model.DUPLEX_FIT_OVERLAP_SHARE
+    ):
         return None
     (rate, duplex_rate), *_ = np.linalg.lstsq(np.c_[alone_ns, both_ns] / size[:, None], np.ones(len(size)))
-    return _around(float(np.clip(duplex_rate / rate, 0.45, 1)), 0.04, 0.06, most=1) if rate > 0 else None
+    if rate <= 0:
+        return None
+    return _around(float(np.clip(duplex_rate / rate, tuning.model.SLOWEST_DUPLEX_SHARE, 1)), 0.04, 0.06, most=1)

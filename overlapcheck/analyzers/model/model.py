@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import (
     Bools,
     Floats,
@@ -19,15 +20,17 @@ from overlapcheck.analyzers.base.arrays import (
     running_max,
     where,
 )
+from overlapcheck.analyzers.base.ids import CallIds, EdgeIds, NodeIds, OpIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.model.dataflow import DataFlow, trace_data_flow
 from overlapcheck.analyzers.model.engines import Engines, assign_engines
 from overlapcheck.analyzers.model.holds import Holds, find_holds
-from overlapcheck.analyzers.model.host_timing import time_returns, time_threads
+from overlapcheck.analyzers.model.host_returns import time_returns
+from overlapcheck.analyzers.model.host_threads import time_threads
 from overlapcheck.analyzers.model.host_waits import HostWaits, classify_waits
 from overlapcheck.analyzers.model.ordering import Edge, Edges, Nodes, Ordering, build_ordering
-from overlapcheck.analyzers.model.peers import Peers, find_peers
 from overlapcheck.analyzers.model.recorded import Recorded, TimedEdges, recorded_times
+from overlapcheck.analyzers.model.siblings import Siblings, find_siblings
 from overlapcheck.analyzers.model.starts import Starts, time_starts
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.analyzers.window.activity import KERNELS, TRANSFERS, Activity, Boundary, Calls, Ops
@@ -58,7 +61,7 @@ class Model:
     activity: Activity
     ordering: Ordering
     holds: Holds
-    peers: Peers
+    siblings: Siblings
     engines: Engines
     starts: Starts
     flow: DataFlow
@@ -94,35 +97,38 @@ class Model:
 
     @cached_property
     def waits(self) -> HostWaits:
-        return classify_waits(self.activity, self.ordering, self.holds, self.peers, self.flow)
+        return classify_waits(self.activity, self.ordering, self.holds, self.siblings, self.flow)
 
     @cached_property
-    def first_edge(self) -> Ints:
+    def first_edge(self) -> EdgeIds:
         """Node n is the source of the edges from `first_edge[n]` up to `first_edge[n + 1]`."""
-        first = np.zeros(len(self.nodes) + 1, np.int32)
-        np.cumsum(np.bincount(self.edges.source, minlength=len(self.nodes)), out=first[1:])
-        return first
+        return self.edges.first_of_each_node(len(self.nodes))
 
     @cached_property
-    def unprompted(self) -> Ints:
+    def host_gap_edges(self) -> EdgeIds:
+        """The edges whose lag is the host's time before a call: from its thread's last call, or from its waking."""
+        return self.edges_into(self.nodes.entry, Edge.THREAD, Edge.HANDOFF)
+
+    @cached_property
+    def root_nodes(self) -> NodeIds:
         """Nodes that keep their recorded start, because nothing in the model sets them off."""
-        prompted = mask_of(self.edges.target, len(self.nodes))
-        orphans = self.nodes.of_op[(self.ops.call < 0) & (self.starts.waited_for < 0)]
-        prompted[orphans] = False
-        return where(~prompted)
+        has_cause = mask_of(self.edges.target, len(self.nodes))
+        without_call = self.nodes.of_op[(self.ops.call < 0) & (self.starts.waited_for < 0)]
+        has_cause[without_call] = False
+        return where(~has_cause)
 
     @cached_property
-    def lock_edges(self) -> Ints:
+    def lock_edges(self) -> EdgeIds:
         return where(self.edges.kind == Edge.LOCK)
 
     @cached_property
-    def rank(self) -> Floats:
+    def engine_order(self) -> Floats:
         """By operation: of those that wait for an engine, the lowest goes first. Priority, then recorded order."""
         priority = np.where(self.activity.ops_of(*KERNELS), self.activity.streams.priority[self.ops.stream], 0)
         return np.asarray(priority * float(len(self.ops)) + np.arange(len(self.ops)))
 
     @cached_property
-    def boundaries(self) -> tuple[Ints, Ints]:
+    def boundaries(self) -> tuple[NodeIds, NodeIds]:
         """The nodes at which each instance begins and ends on its thread."""
         begins, ends = (where(self.calls.boundary == side) for side in (Boundary.BEGIN, Boundary.END))
         begins, ends = (calls[np.argsort(self.calls.instance[calls])] for calls in (begins, ends))
@@ -147,7 +153,7 @@ class Model:
     @cached_property
     def usual(self) -> Bools:
         """By instance: no outlier. The times reported are medians, so one slow instance must not set the rest."""
-        return self.recorded_steps.time_ns <= 2 * self.recorded_steps.median_ns
+        return self.recorded_steps.time_ns <= tuning.model.OUTLIER_STEP_RATIO * self.recorded_steps.median_ns
 
     @cached_property
     def recorded_ns(self) -> float:
@@ -158,7 +164,7 @@ class Model:
     def copies_both_ways(self) -> bool:
         """Uploads and downloads are both large enough to slow each other."""
         moved = [self.ops.bytes[self.activity.ops_of(kind)].sum() for kind in TRANSFERS]
-        return bool(min(moved) > 0.01 * max(moved) and min(moved) > 1 << 20)
+        return bool(min(moved) > max(tuning.model.DUPLEX_TRAFFIC_SHARE * max(moved), tuning.model.DUPLEX_TRAFFIC_BYTES))
 
     @cached_property
     def overlaps(self) -> bool:
@@ -166,12 +172,12 @@ class Model:
         ops = self.ops
         beside = np.minimum(np.maximum.accumulate(ops.end)[:-1], ops.end[1:]) - ops.start[1:]
         beside[self.overtaking - 1] = 0
-        return bool(np.maximum(beside, 0).sum() > 0.001 * self.recorded_ns)
+        return bool(np.maximum(beside, 0).sum() > tuning.model.OVERLAP_SHARE * self.recorded_ns)
 
     @property
     def call_overhead_ns(self) -> int:
         """What profiling added to each submission. Where the trace does not say, the usual cost under nsys."""
-        return self.trace.info.call_overhead_ns or 4_000
+        return self.trace.info.call_overhead_ns or tuning.model.DEFAULT_CALL_OVERHEAD_NS
 
     @cached_property
     def overhead_ns(self) -> float:
@@ -179,7 +185,7 @@ class Model:
         return self.call_overhead_ns * len(self.calls_in_window(self.calls.op >= 0)) / self.instances
 
     @property
-    def overtaking(self) -> Ints:
+    def overtaking(self) -> OpIds:
         """Operations that start before the one ahead of them on their stream has ended."""
         return pick(self.nodes.op, self.edges.target[self.timed.from_start & (self.edges.kind == Edge.STREAM)])
 
@@ -200,19 +206,19 @@ class Model:
         return Steps(start[begins], finish, np.maximum(start[begins], previous))
 
     @cached_property
-    def _instance_runs(self) -> tuple[Ints, Ints]:
+    def _instance_runs(self) -> tuple[OpIds, Ints]:
         """Where the operations change from one instance to another, and to which."""
         runs = where(changes(self.ops.instance))
         return runs, self.ops.instance[runs]
 
-    def edges_into(self, nodes: Ints, *kinds: Edge) -> Ints:
+    def edges_into(self, nodes: NodeIds, *kinds: Edge) -> EdgeIds:
         among = where(is_any(self.edges.kind, *kinds))
         return among[mask_of(nodes, len(self.nodes))[self.edges.target[among]]]
 
-    def calls_in_window(self, mask: Bools) -> Ints:
+    def calls_in_window(self, mask: Bools) -> CallIds:
         return where(mask & (self.calls.instance >= 0))
 
-    def ops_in_window(self, mask: Bools) -> Ints:
+    def ops_in_window(self, mask: Bools) -> OpIds:
         return where(mask & (self.ops.instance >= 0))
 
 
@@ -222,20 +228,26 @@ def build_model(activity: Activity, settings: Settings) -> Model:
 
 
 def _build(activity: Activity, settings: Settings, pool: Executor) -> Model:
-    finding_peers, assigning = pool.submit(find_peers, activity), pool.submit(assign_engines, activity, settings)
+    finding_siblings, assigning = pool.submit(find_siblings, activity), pool.submit(assign_engines, activity, settings)
     holds = find_holds(activity)
     ordering = build_ordering(activity, holds.any)
-    peers, engines = finding_peers.result(), assigning.result()
-    tracing = pool.submit(trace_data_flow, activity, ordering, peers)
+    siblings, engines = finding_siblings.result(), assigning.result()
+    tracing = pool.submit(trace_data_flow, activity, ordering, siblings)
     times = recorded_times(activity, ordering, holds)
-    work = times.end - times.start
-    work[ordering.nodes.of_op] = engines.work
-    starts, parts = time_starts(activity, ordering, holds, engines, times)
-    parts += time_returns(activity, ordering, holds, times, work)
-    parts += time_threads(activity, ordering, peers, times)
+    starts, into_ops = time_starts(activity, ordering, holds, engines, times)
+    returns, into_returns = time_returns(activity, ordering, holds, times)
+    into_calls = time_threads(activity, ordering, siblings, times)
     flow = tracing.result()
+    timed = TimedEdges.joined([*into_ops, *into_returns, *into_calls, _data_edges(flow, times, starts)])
+    del into_ops, into_returns, into_calls  # sorting needs room for a second copy of the edges
+
+    work = times.end - times.start
+    work[ordering.nodes.of_op], work[returns.nodes] = engines.work, returns.work
+    times.start[returns.nodes] = returns.released
+    return Model(activity, ordering, holds, siblings, engines, starts, flow, times, timed.by_source(), work)
+
+
+def _data_edges(flow: DataFlow, times: Recorded, starts: Starts) -> TimedEdges:
     slack = times.start[flow.edges.target] - times.end[flow.edges.source]
-    kept = slack >= -2_000  # what ran out of order was no dependency, or is a race
-    lag = np.minimum(slack[kept], starts.chain_lag_ns)
-    parts.append(TimedEdges(flow.edges[kept], lag, np.zeros(len(lag), np.bool_)))
-    return Model(activity, ordering, holds, peers, engines, starts, flow, times, TimedEdges.in_order(parts), work)
+    in_order = slack >= -tuning.model.TIMESTAMP_JITTER_NS  # what ran out of order was no dependency, or is a race
+    return TimedEdges.from_end(flow.edges[in_order], np.minimum(slack[in_order], starts.chain_lag_ns))

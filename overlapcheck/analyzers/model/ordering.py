@@ -25,6 +25,7 @@ from overlapcheck.analyzers.base.arrays import (
     views,
     where,
 )
+from overlapcheck.analyzers.base.ids import CallIds, EdgeIds, NodeIds, OpIds
 from overlapcheck.analyzers.window.activity import MEMORY_CALLS, QUERIES, TRANSFERS, WAITS, Activity, Boundary
 from overlapcheck.trace.kinds import CallKind, OpKind, StreamKind
 
@@ -62,12 +63,12 @@ class Edge(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Edges:
-    source: Ints
-    target: Ints
+    source: NodeIds
+    target: NodeIds
     kind: Ints
 
     @staticmethod
-    def of(source: Ints, target: Ints, kind: Edge) -> "Edges":
+    def of(source: NodeIds, target: NodeIds, kind: Edge) -> "Edges":
         """Keeps the pairs that have a source and run forwards."""
         valid = (source >= 0) & (source < target)
         return Edges(
@@ -79,11 +80,17 @@ class Edges:
         fields = zip(*((part.source, part.target, part.kind) for part in parts), strict=True)
         return Edges(*(np.concatenate(field) for field in fields))
 
-    def __getitem__(self, index: Ints | Bools) -> "Edges":
+    def __getitem__(self, index: EdgeIds | Bools) -> "Edges":
         return Edges(self.source[index], self.target[index], self.kind[index])
 
     def __len__(self) -> int:
         return len(self.kind)
+
+    def first_of_each_node(self, nodes: int) -> EdgeIds:
+        """Once the edges are sorted by source, where each node's edges begin, and where the last node's end."""
+        first = np.zeros(nodes + 1, np.int32)
+        np.cumsum(np.bincount(self.source, minlength=nodes), out=first[1:])
+        return first
 
     def latest_before(self, own: Floats) -> Floats:
         """For each node, the largest value among the nearest nodes before it that have one; NaN is none."""
@@ -99,17 +106,20 @@ class Edges:
 
 @dataclass(frozen=True, eq=False)
 class Nodes:
+    """The first four arrays are by node."""
+
     kind: Ints
-    call: Ints
-    op: Ints
+    call: CallIds
+    op: OpIds
     stream: Ints
-    entry: Ints
+    entry: NodeIds
     """By call."""
-    exit: Ints
+    exit: NodeIds
     """By call: its return, or its entry where it cannot wait."""
-    marker: Ints
+    marker: NodeIds
     """By call."""
-    of_op: Ints
+    of_op: NodeIds
+    """By operation."""
 
     def __len__(self) -> int:
         return len(self.kind)
@@ -119,18 +129,18 @@ class Nodes:
 class Ordering:
     nodes: Nodes
     edges: Edges
-    unresolved: Ints
+    unresolved: CallIds
     """Calls that wait for something that the trace does not name. Each is an unknown edge, never a missing one."""
 
-    def last_before(self, among: Ints) -> Ints:
+    def last_before(self, among: NodeIds) -> NodeIds:
         """For each node, the last of these nodes that is guaranteed to end before it."""
         return _as_nodes(self.edges.latest_before(self._own(among)))
 
-    def first_after(self, among: Ints) -> Ints:
+    def first_after(self, among: NodeIds) -> NodeIds:
         """For each node, the first of these nodes that is guaranteed to begin after it."""
         return _as_nodes(self.edges.earliest_after(self._own(among)))
 
-    def _own(self, among: Ints) -> Floats:
+    def _own(self, among: NodeIds) -> Floats:
         own = np.full(len(self.nodes), np.nan)
         own[among] = among
         return own
@@ -184,7 +194,7 @@ def build_ordering(activity: Activity, also_return: Bools | None = None) -> Orde
     return Ordering(nodes, edges[np.argsort(edges.source, kind="stable")], unresolved)
 
 
-def _drain_scopes(activity: Activity, draining: Ints) -> tuple[Ints, Ints]:
+def _drain_scopes(activity: Activity, draining: CallIds) -> tuple[CallIds, Ints]:
     """Pairs each call with its context, or with every context of its process where the trace names none."""
     calls, streams = activity.calls, activity.streams
     named = np.where(
@@ -197,7 +207,7 @@ def _drain_scopes(activity: Activity, draining: Ints) -> tuple[Ints, Ints]:
     return np.concatenate([call for call, _ in pairs]), np.concatenate([context for _, context in pairs])
 
 
-def _submission_places(activity: Activity) -> Ints:
+def _submission_places(activity: Activity) -> CallIds:
     """The call after which each operation joins its stream. The GPU's own order overrules the calls' start times."""
     ops, count = activity.ops, len(activity.calls)
     place = ops.call
@@ -208,7 +218,7 @@ def _submission_places(activity: Activity) -> Ints:
     return running_max(place, ops.stream)
 
 
-def _lay_out(activity: Activity, returning: Bools, drain_call: Ints) -> tuple[Nodes, Ints]:
+def _lay_out(activity: Activity, returning: Bools, drain_call: CallIds) -> tuple[Nodes, NodeIds]:
     calls, ops = activity.calls, activity.ops
     place = _submission_places(activity)
     several = np.bincount(ops.call[ops.call >= 0], minlength=len(calls)) > 1
@@ -250,7 +260,7 @@ def _graph_joins(activity: Activity, nodes: Nodes) -> Edges:
     return Edges.of(nodes.of_op, pick(nodes.marker, activity.ops.call), Edge.DRAIN)
 
 
-def _bind_events(activity: Activity, nodes: Nodes) -> tuple[Ints, Ints]:
+def _bind_events(activity: Activity, nodes: Nodes) -> tuple[NodeIds, CallIds]:
     """The record that each call waits for: its event's latest. An event never recorded counts as complete."""
     calls = activity.calls
     recording = where(activity.calls_of(CallKind.EVENT_RECORD) & (calls.event >= 0))
@@ -263,13 +273,13 @@ def _bind_events(activity: Activity, nodes: Nodes) -> tuple[Ints, Ints]:
     return bound, where(unknown | activity.calls_of(CallKind.VALUE_WAIT))
 
 
-def _last_before_each(items: Ints, stream: Ints, following: Ints) -> Ints:
+def _last_before_each(items: NodeIds, stream: Ints, following: NodeIds) -> NodeIds:
     """Of the items of a stream that share one following node, only the last needs an edge to it."""
     next_item = inverse(previous_in_group(stream), len(items))
     return np.where(pick(following, next_item) != following, items, -1)
 
 
-def _barriers(activity: Activity, nodes: Nodes, items: Ints, previous: Ints) -> list[Edges]:
+def _barriers(activity: Activity, nodes: Nodes, items: NodeIds, previous: NodeIds) -> list[Edges]:
     """The legacy stream waits for the blocking streams of its context, and they wait for it."""
     streams = activity.streams
     legacy = is_any(streams.kind, StreamKind.LEGACY)[nodes.stream[items]]
@@ -285,7 +295,7 @@ def _barriers(activity: Activity, nodes: Nodes, items: Ints, previous: Ints) -> 
     ]
 
 
-def _drains(items: Ints, stream: Ints, context: Ints, drains: Ints, drain_context: Ints) -> list[Edges]:
+def _drains(items: NodeIds, stream: Ints, context: Ints, drains: NodeIds, drain_context: Ints) -> list[Edges]:
     """Each drain follows the one before it, and the last item that each stream was given since."""
     if not len(drains):
         return []
@@ -297,7 +307,7 @@ def _drains(items: Ints, stream: Ints, context: Ints, drains: Ints, drain_contex
     ]
 
 
-def _stream_waits(activity: Activity, nodes: Nodes, items: Ints, waiting: Ints) -> Edges:
+def _stream_waits(activity: Activity, nodes: Nodes, items: NodeIds, waiting: CallIds) -> Edges:
     items = items[np.isin(nodes.stream[items], activity.calls.stream[waiting])]
     last = Neighbours(items, nodes.stream[items]).before(nodes.entry[waiting], activity.calls.stream[waiting])
     return Edges.of(last, nodes.exit[waiting], Edge.WAIT)
@@ -312,5 +322,5 @@ def _synchronous_copies(activity: Activity, nodes: Nodes) -> Edges:
     return Edges.of(nodes.of_op[copies], nodes.exit[ops.call[copies]], Edge.WAIT)
 
 
-def _as_nodes(values: Floats) -> Ints:
+def _as_nodes(values: Floats) -> NodeIds:
     return np.where(np.isfinite(values), values, -1).astype(np.int32)

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from overlapcheck.analyzers.base.arrays import Floats, Ints, dense, pick
+from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.diagnosis import Location
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.trace.model import Trace
@@ -36,7 +37,7 @@ def place_ids(trace: Trace, sites: Ints) -> Ints:
     return pick(dense(names["name"].to_numpy(), names["line"].to_numpy()), sites)
 
 
-def by_place(model: Model, calls: Ints, weights: Floats | None = None, place: Ints | None = None) -> list[Ints]:
+def by_place(model: Model, calls: CallIds, weights: Floats | None = None, place: Ints | None = None) -> list[CallIds]:
     """Groups calls by place, heaviest first; by default a call weighs its duration. The last group takes the rest."""
     if not len(calls):
         return []
@@ -47,7 +48,7 @@ def by_place(model: Model, calls: Ints, weights: Floats | None = None, place: In
     return [calls[rank == number] for number in range(int(rank.max()) + 1)]
 
 
-def locations(model: Model, calls: Ints) -> list[Location]:
+def locations(model: Model, calls: CallIds) -> list[Location]:
     """The places of these calls: known lines first, then by the time spent there."""
     found = []
     for group in by_place(model, calls[model.calls.row[calls] >= 0]):

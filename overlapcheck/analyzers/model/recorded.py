@@ -1,5 +1,6 @@
 """When each node of the ordering graph happened in the recording."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, is_any, pick, where
+from overlapcheck.analyzers.base.ids import EdgeIds, NodeIds, OpIds
 from overlapcheck.analyzers.model.holds import Holds
 from overlapcheck.analyzers.model.ordering import Edge, Edges, Node, Ordering
 from overlapcheck.analyzers.window.activity import Activity
@@ -21,20 +23,28 @@ class TimedEdges:
     from_start: Bools
 
     @staticmethod
-    def of(source: Ints, target: Ints, kind: Edge, lag: Floats | float = 0, from_start: bool = False) -> "TimedEdges":
+    def of(
+        source: NodeIds, target: NodeIds, kind: Edge, lag: Floats | float = 0, from_start: bool = False
+    ) -> "TimedEdges":
         valid = (source >= 0) & (source < target)
         lags = np.broadcast_to(np.asarray(lag, np.float64), valid.shape)[valid]
         return TimedEdges(Edges.of(source, target, kind), lags, np.full(len(lags), from_start))
 
     @staticmethod
-    def in_order(parts: list["TimedEdges"]) -> "TimedEdges":
-        """All of `parts`, sorted by source. Empties the list, so that large parts are freed early."""
+    def from_end(edges: Edges, lag: Floats) -> "TimedEdges":
+        return TimedEdges(edges, lag, np.zeros(len(edges), np.bool_))
+
+    @staticmethod
+    def joined(parts: Sequence["TimedEdges"]) -> "TimedEdges":
         edges = Edges.joined(part.edges for part in parts)
         lag = np.concatenate([part.lag for part in parts], dtype=np.float32)  # exact up to 16 ms, and half the size
-        from_start = np.concatenate([part.from_start for part in parts])
-        parts.clear()
-        order = np.argsort(edges.source, kind="stable")
-        return TimedEdges(edges[order], lag[order], from_start[order])
+        return TimedEdges(edges, lag, np.concatenate([part.from_start for part in parts]))
+
+    def __getitem__(self, index: EdgeIds | Bools) -> "TimedEdges":
+        return TimedEdges(self.edges[index], self.lag[index], self.from_start[index])
+
+    def by_source(self) -> "TimedEdges":
+        return self[np.argsort(self.edges.source, kind="stable")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +56,7 @@ class Recorded:
 
 
 def recorded_times(activity: Activity, ordering: Ordering, holds: Holds) -> Recorded:
+    """The times that the trace gives outright. A return takes no time here: `time_returns` finds when it began."""
     calls, ops, nodes = activity.calls, activity.ops, ordering.nodes
     start, end = np.full((2, len(nodes)), np.nan)
     start[nodes.exit] = end[nodes.exit] = calls.end
@@ -55,13 +66,13 @@ def recorded_times(activity: Activity, ordering: Ordering, holds: Holds) -> Reco
     only_waits = (nodes.exit != nodes.entry) & (calls.op < 0)
     start[nodes.entry], end[nodes.entry] = calls.start, np.where(only_waits, calls.start, handed_over)
     start[nodes.of_op], end[nodes.of_op] = ops.start, ops.end
-    timeless = is_any(nodes.kind, Node.MARKER, Node.DRAIN)
-    reached = ordering.edges[timeless[ordering.edges.target]].latest_before(end)[timeless]
-    start[timeless] = end[timeless] = np.maximum(reached, min(0.0, ops.start.min(initial=0)))
+    instant = is_any(nodes.kind, Node.MARKER, Node.DRAIN)
+    reached = ordering.edges[instant[ordering.edges.target]].latest_before(end)[instant]
+    start[instant] = end[instant] = np.maximum(reached, min(0.0, ops.start.min(initial=0)))
     return Recorded(start, end)
 
 
-def last_to_end(activity: Activity, process: Ints, time: Floats) -> Ints:
+def last_to_end(activity: Activity, process: Ints, time: Floats) -> OpIds:
     """The operation of each process that ended last by the given time."""
     ops, found = activity.ops, np.full(len(process), -1, np.int32)
     for number in np.unique(process):

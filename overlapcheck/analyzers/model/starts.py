@@ -7,32 +7,31 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from overlapcheck.analyzers.base.arrays import (
-    Bools,
-    Floats,
-    Ints,
-    code,
-    dense,
-    is_any,
-    largest_by,
-    mask_of,
-    median_or,
-    pick,
-    previous_in_group,
-    where,
-)
-from overlapcheck.analyzers.base.intervals import Intervals, Level
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, code, is_any, mask_of, pick, where
+from overlapcheck.analyzers.base.ids import OpIds
 from overlapcheck.analyzers.diagnosis import Cause
-from overlapcheck.analyzers.model.engines import Engines, device_property
-from overlapcheck.analyzers.model.holds import CLOCK_SKEW_NS, Holds
+from overlapcheck.analyzers.model.engine_turns import (
+    EngineTurns,
+    edges_from_ahead,
+    find_engine_turns,
+    recorded_turn_edges,
+)
+from overlapcheck.analyzers.model.engines import Engines
+from overlapcheck.analyzers.model.hardware_queues import hidden_blocker_edges, named_queue_edges
+from overlapcheck.analyzers.model.holds import Holds
 from overlapcheck.analyzers.model.ordering import Edge, Edges, Node, Ordering
+from overlapcheck.analyzers.model.readiness import (
+    Dependencies,
+    Readiness,
+    find_dependencies,
+    find_readiness,
+    typical_lag,
+)
 from overlapcheck.analyzers.model.recorded import Recorded, TimedEdges, last_to_end
-from overlapcheck.analyzers.replay.simulation import FULL
-from overlapcheck.analyzers.window.activity import TRANSFERS, Activity
-from overlapcheck.trace.kinds import CallKind, OpKind
+from overlapcheck.analyzers.window.activity import Activity
+from overlapcheck.trace.kinds import CallKind
 
-_LONGEST_LAG_NS = 300_000.0
-_DEFAULT_CONNECTIONS = 8
 _CAUSES = {
     Edge.SUBMIT: Cause.HOST_SUBMIT,
     Edge.STREAM: Cause.STREAM,
@@ -43,6 +42,7 @@ _CAUSES = {
     Edge.ENGINE: Cause.ENGINE,
     Edge.HANDOFF: Cause.UNEXPLAINED,
 }
+_CAUSE_CODES = np.array([code(_CAUSES[kind]) if kind in _CAUSES else 0 for kind in Edge], np.int8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +51,11 @@ class Starts:
 
     cause: Ints
     """A code of `Cause`. HOST_SUBMIT means that it started as soon as it was submitted."""
-    waited_for: Ints
+    waited_for: OpIds
     submitted: Floats
     ready: Floats
     """When its submission, stream, events and barriers allowed it to start."""
-    barges: Bools
+    skips_queue: Bools
     """It ran beside work that had filled the engine, as time slices and priorities make happen."""
     turnaround: Floats
     """From the engine falling free to its start."""
@@ -64,247 +64,150 @@ class Starts:
 
 
 @dataclass(frozen=True, eq=False)
-class _Crowding:
-    blocker: Ints
-    """The operation that had to leave the engine first."""
-    barged: Ints
-    """The operation beside which it ran all the same."""
-    freer: Ints
-    """The last operation to leave the engine before it started."""
-    passed_over: Bools
-    """The engine had room for a good part of its wait."""
+class _Delays:
+    """The time from each operation's being ready to its start. The arrays are by operation."""
 
-
-def connections(activity: Activity) -> int | None:
-    """CUDA_DEVICE_MAX_CONNECTIONS, where the trace shows it."""
-    value = activity.trace.info.cuda_environment.get("CUDA_DEVICE_MAX_CONNECTIONS", "").strip()
-    return int(value) if value.isdecimal() else None
+    inferred: list[TimedEdges]
+    """Edges that CUDA does not guarantee, and that account for a delay."""
+    explained: Bools
+    """A busy engine or one of those edges accounts for it, so the replay works it out afresh."""
+    recorded_ns: Floats
+    kept_ns: Floats
+    """What the replay keeps of it where nothing explains it."""
 
 
 def time_starts(
     activity: Activity, ordering: Ordering, holds: Holds, engines: Engines, times: Recorded
 ) -> tuple[Starts, list[TimedEdges]]:
     """The causes, and the edges into operations, markers and drains."""
-    ops, nodes = activity.ops, ordering.nodes
-    target_kind = nodes.kind[ordering.edges.target]
-    timeless = ordering.edges[is_any(target_kind, Node.MARKER, Node.DRAIN)]
-    edges = ordering.edges[(target_kind == Node.OP) & (ordering.edges.kind != Edge.SUBMIT)]
-    op = nodes.op[edges.target]
-    # Dependent launch and the branches of a graph let an operation start before the one ahead of it ends.
-    from_start = (times.end[edges.source] > ops.start[op] + 2_000) & (nodes.op[edges.source] >= 0)
-    from_start &= edges.kind == Edge.STREAM
-    fired = np.where(from_start, times.start[edges.source], times.end[edges.source])
-    kept = fired <= ops.start[op] + CLOCK_SKEW_NS
-    edges, op, from_start, fired = edges[kept], op[kept], from_start[kept], fired[kept]
+    dependencies = find_dependencies(activity, ordering, times)
+    readiness = find_readiness(activity, ordering, holds, times, dependencies)
+    turns = find_engine_turns(activity, engines, readiness)
+    handed_over_late = _handed_over_late(activity, holds, dependencies)
+    delays = _explain_delays(activity, ordering, engines, readiness, turns, handed_over_late)
 
-    ordered = largest_by(op, fired, len(ops))
-    entry = pick(nodes.entry, ops.call)
-    submitted = pick(times.end, entry, -np.inf)
-    unheld = (ops.call >= 0) & ~pick(holds.any, ops.call, False)
-    launch_lag = _typical_lag((ops.start - submitted)[unheld & (submitted > ordered)], 4_000)
-    alone = np.r_[-np.inf, np.maximum.accumulate(ops.end)[:-1]][: len(ops)] <= ordered
-    chain_lag = _typical_lag((ops.start - ordered)[alone & (ordered > submitted + CLOCK_SKEW_NS)], 2_000)
-    by_host = submitted + launch_lag >= ordered + chain_lag
-    prompt_ns = max(15_000.0, 4 * launch_lag, 4 * chain_lag)
-    ready = np.minimum(np.where(by_host, submitted, ordered), ops.start)
-    unknown = (ops.call < 0) & (ops.start - ready > prompt_ns)
-    ready[unknown] = ops.start[unknown]
-    delay = ops.start - ready
-
-    crowding = _crowding(activity, engines, ready, prompt_ns)
-    gradual = holds.any | activity.calls_of(CallKind.GRAPH_LAUNCH)
-    in_call = pick(gradual, ops.call, False) & (ops.start <= pick(activity.calls.end, ops.call) + CLOCK_SKEW_NS)
-    in_call |= mask_of(op[from_start], len(ops))
-    late = delay > prompt_ns
-    stalled = late & ~in_call & (crowding.barged < 0) & ((crowding.blocker < 0) | crowding.passed_over)
-    inferred = [
-        *_hidden_blockers(activity, ordering, engines, where(stalled), submitted, prompt_ns),
-        *_engine_turns(activity, ordering, crowding, late & ~stalled),
-        _after_unknown_submission(activity, ordering, where(unknown)),
-    ]
-    explained = (crowding.blocker >= 0) | mask_of(
-        np.concatenate([nodes.op[p.edges.target] for p in inferred]), len(ops)
+    waiting = dependencies.op
+    decisive = ~readiness.host_was_last[waiting] & (dependencies.met_at == readiness.dependencies_met[waiting])
+    into_markers = ordering.edges[is_any(ordering.nodes.kind[ordering.edges.target], Node.MARKER, Node.DRAIN)]
+    guaranteed_causes = _guaranteed_causes(ordering, times, dependencies.edges[decisive], into_markers)
+    cause, waited_for = _with_delay_causes(ordering, guaranteed_causes, turns, delays)
+    starts = Starts(
+        cause=cause,
+        waited_for=waited_for,
+        submitted=readiness.submitted,
+        ready=readiness.ready,
+        skips_queue=turns.ran_beside >= 0,
+        turnaround=np.maximum(activity.ops.start - pick(activity.ops.end, turns.blocker, np.inf), 0),
+        launch_lag_ns=readiness.launch_lag_ns,
+        chain_lag_ns=readiness.chain_lag_ns,
     )
-    own_lag = np.where(in_call, delay, np.minimum(delay, max(_LONGEST_LAG_NS, 2 * prompt_ns)))
-
-    binding = ~by_host[op] & (fired == ordered[op])
-    lag = np.where(binding & ~explained[op], own_lag[op], np.minimum(chain_lag, ops.start[op] - fired))
-    staged = pick(holds.staged, ops.call, False)
-    usual_lag = np.where(staged, _typical_lag(delay[staged & by_host & ~explained], launch_lag), launch_lag)
-    submit_lag = np.where(by_host & ~explained, own_lag, np.clip(ops.start - submitted, 0, usual_lag))
-
-    cause, waited_for = _ordering_causes(ordering, times, edges[binding], timeless)
-    cause[~explained & (own_lag < delay)] = code(Cause.UNEXPLAINED)
-    blocked = where(crowding.blocker >= 0)
-    cause[blocked], waited_for[blocked] = code(Cause.ENGINE), crowding.blocker[blocked]
-    for part in inferred:
-        for kind in np.unique(part.edges.kind):
-            cause[nodes.op[part.edges.target[part.edges.kind == kind]]] = code(_CAUSES[Edge(kind)])
-        waited_for[nodes.op[part.edges.target]] = nodes.op[part.edges.source]
-    turnaround = np.zeros(len(ops))
-    turnaround[blocked] = np.maximum(ops.start[blocked] - ops.end[crowding.blocker[blocked]], 0)
-    starts = Starts(cause, waited_for, submitted, ready, crowding.barged >= 0, turnaround, launch_lag, chain_lag)
-    # A synchronous copy takes no stream, so it keeps its turn until it is made asynchronous.
-    streamless = pick(activity.calls_of(CallKind.COPY_SYNC) & holds.by_copy, ops.call, False)[op]
-    streamless &= (edges.kind == Edge.STREAM) & ~from_start
+    dependency_edges = _dependency_edges(activity, dependencies, decisive, readiness, delays)
     return starts, [
-        TimedEdges(timeless, np.zeros(len(timeless)), np.zeros(len(timeless), np.bool_)),
-        TimedEdges(edges, lag, from_start),
-        TimedEdges.of(entry, nodes.of_op, Edge.SUBMIT, submit_lag),
-        TimedEdges.of(edges.source[streamless], edges.target[streamless], Edge.WAIT, lag[streamless]),
-        *inferred,
-        _shared_queues(activity, ordering),
+        TimedEdges.from_end(into_markers, np.zeros(len(into_markers))),
+        dependency_edges,
+        _submission_edges(activity, ordering, holds, readiness, delays),
+        _synchronous_copy_turns(activity, holds, dependencies.op, dependency_edges),
+        *delays.inferred,
+        named_queue_edges(activity, ordering),
     ]
 
 
-def _typical_lag(lags: Floats, default_ns: float) -> float:
-    return median_or(lags[(lags >= 0) & (lags < _LONGEST_LAG_NS)], default_ns)
-
-
-def _crowding(activity: Activity, engines: Engines, ready: Floats, prompt_ns: float) -> _Crowding:
+def _handed_over_late(activity: Activity, holds: Holds, dependencies: Dependencies) -> Bools:
+    """By operation: its delay is its own, since its call was still feeding it to the GPU, or it is a graph's branch."""
     ops = activity.ops
-    blocker, barged, last_to_leave = np.full((3, len(ops)), -1, np.int32)
-    passed_over = np.zeros(len(ops), np.bool_)
-    for engine in range(len(engines.opposite)):
-        mine = where(engines.engine == engine)
-        start, end, slots = ops.start[mine], ops.end[mine], engines.slots[mine]
-        reach = np.r_[-np.inf, np.maximum.accumulate(end)[:-1]] if len(mine) else end
-        met = where(reach > ready[mine])
-        if not len(met):
-            continue
-        used = Level.of(start, end, slots)
-        began, asked, room = start[met], ready[mine[met]], FULL - slots[met]
-        furthest = np.maximum.accumulate(np.where(end > reach, np.arange(len(mine)), 0))[met - 1]
-        crowded = (used.just_before(began) > room) & (reach[met] > began)
-        # The next kernel starts while the last wave of this one drains; that is still taking turns.
-        brief = reach[met] - began <= 0.03 * np.maximum((end - start)[met], (end - start)[furthest])
-        brief &= began - asked > prompt_ns
-        by_end = np.argsort(end, kind="stable")
-        freer = pick(by_end, np.searchsorted(end[by_end], began, "right") - 1)
-        freer[freer == met] = -1
-        freed = pick(end, freer, -np.inf)
-        after_turn = (freed > asked) & (began - freed <= _LONGEST_LAG_NS) & (used.just_before(freed) > room)
-        blocker[mine[met]] = pick(
-            mine, np.where(crowded, np.where(brief, furthest, -1), np.where(after_turn, freer, -1))
-        )
-        barged[mine[met]] = pick(mine, np.where(crowded & ~brief, furthest, -1))
-        last_to_leave[mine[met]] = pick(mine, freer)
-        wait = began - asked
-        idle = wait - Intervals.union(start, end, prompt_ns).within(asked, began)
-        samples = sum(used.at(asked + part * wait) <= room for part in (0.2, 0.5, 0.8))
-        passed_over[mine[met]] = (idle > np.maximum(2 * prompt_ns, 0.03 * wait)) | (samples >= 2)
-    return _Crowding(blocker, barged, last_to_leave, passed_over)
+    feeds_gradually = holds.any | activity.calls_of(CallKind.GRAPH_LAUNCH)
+    during_call = ops.start <= pick(activity.calls.end, ops.call) + tuning.model.CLOCK_SKEW_NS
+    overlaps_its_stream = mask_of(dependencies.op[dependencies.from_start], len(ops))
+    return (pick(feeds_gradually, ops.call, False) & during_call) | overlaps_its_stream
 
 
-def _after(
-    activity: Activity, ordering: Ordering, ahead: Ints, among: Ints, kind: Edge, from_start: bool = False
-) -> TimedEdges:
-    """Ties each of these operations to the one `ahead` of it, with the recorded lag."""
-    ops, of_op = activity.ops, ordering.nodes.of_op
-    among = among[pick(ops.start, ahead[among], np.inf) < ops.start[among]] if kind == Edge.ENGINE else among
-    lag = ops.start[among] - pick(ops.start if from_start else ops.end, ahead[among])
-    if kind != Edge.ENGINE:
-        return TimedEdges.of(pick(of_op, ahead[among]), of_op[among], kind, lag, from_start)
-    # An engine can take later submissions first. Such an edge still runs forwards in time, so it closes no cycle.
-    edges = Edges(of_op[ahead[among]], of_op[among], np.full(len(among), kind, np.int8))
-    return TimedEdges(edges, lag, np.full(len(among), from_start))
-
-
-def _engine_turns(activity: Activity, ordering: Ordering, crowding: _Crowding, late: Bools) -> list[TimedEdges]:
-    """Keeps the recorded turn where the replay cannot work it out: beside a full engine, and between processes."""
-    ops = activity.ops
-    foreign = (crowding.blocker >= 0) & (pick(ops.process, crowding.blocker) != ops.process)
-    running = np.where(foreign & (pick(ops.end, crowding.blocker) > ops.start), crowding.blocker, crowding.barged)
-    tied = late & (foreign | (running >= 0))
-    by_end = pick(ops.end, crowding.freer, -np.inf) > pick(ops.start, running, -np.inf)
-    return [
-        _after(activity, ordering, crowding.freer, where(tied & by_end), Edge.ENGINE),
-        _after(activity, ordering, running, where(tied & ~by_end), Edge.ENGINE, from_start=True),
+def _explain_delays(
+    activity: Activity,
+    ordering: Ordering,
+    engines: Engines,
+    readiness: Readiness,
+    turns: EngineTurns,
+    handed_over_late: Bools,
+) -> _Delays:
+    delay = activity.ops.start - readiness.ready
+    late = delay > readiness.prompt_ns
+    waited_for_engine = (turns.ran_beside >= 0) | ((turns.blocker >= 0) & ~turns.had_room)
+    stalled = late & ~handed_over_late & ~waited_for_engine
+    inferred = [
+        *hidden_blocker_edges(activity, ordering, engines, readiness, where(stalled)),
+        *recorded_turn_edges(activity, ordering, turns, late & ~stalled),
+        _unknown_submission_edges(activity, ordering, where(readiness.submission_unknown)),
     ]
+    followers = np.concatenate([ordering.nodes.op[part.edges.target] for part in inferred])
+    explained = (turns.blocker >= 0) | mask_of(followers, len(delay))
+    longest_ns = max(tuning.model.LONGEST_LAG_NS, 2 * readiness.prompt_ns)
+    return _Delays(inferred, explained, delay, np.where(handed_over_late, delay, np.minimum(delay, longest_ns)))
 
 
-def _after_unknown_submission(activity: Activity, ordering: Ordering, among: Ints) -> TimedEdges:
+def _unknown_submission_edges(activity: Activity, ordering: Ordering, without_call: OpIds) -> TimedEdges:
     """An operation without its call keeps its distance from the GPU's previous work."""
-    ahead = np.full(len(activity.ops), -1, np.int32)
-    ahead[among] = last_to_end(activity, activity.ops.process[among], activity.ops.start[among])
-    return _after(activity, ordering, ahead, among, Edge.HANDOFF)
+    ops = activity.ops
+    ahead = np.full(len(ops), -1, np.int32)
+    ahead[without_call] = last_to_end(activity, ops.process[without_call], ops.start[without_call])
+    return edges_from_ahead(activity, ordering, ahead, without_call, Edge.HANDOFF)
 
 
-def _hidden_blockers(
-    activity: Activity, ordering: Ordering, engines: Engines, stalled: Ints, submitted: Floats, prompt_ns: float
-) -> list[TimedEdges]:
-    """For operations that waited with nothing in their way, earlier work on another stream that set them off."""
-    if not len(stalled):
-        return []
-    ops, streams, node = activity.ops, activity.streams, ordering.nodes.of_op
-    copy, context = activity.ops_of(*TRANSFERS), streams.context[ops.stream]
-
-    def could_block(ahead: Ints) -> Bools:
-        elsewhere = (ops.stream[ahead] != ops.stream[stalled]) & (context[ahead] == context[stalled])
-        return np.asarray((ahead >= 0) & elsewhere & (node[ahead] < node[stalled]))
-
-    # A hardware queue hands out work in order: behind a stalled head, the next starts together with it.
-    with_head = np.full(len(ops), -1, np.int32)
-    for distance in (*range(-8, 0), *range(1, 4)):
-        ahead = np.clip(stalled + distance, 0, len(ops) - 1)
-        together = np.abs(ops.start[stalled] - ops.start[ahead]) <= prompt_ns
-        head = could_block(ahead) & together & (ops.start[ahead] - submitted[ahead] > prompt_ns)
-        head &= (copy[ahead] == copy[stalled]) & (node[ahead] > pick(node, with_head[stalled]))
-        with_head[stalled[head]] = ahead[head]
-    behind = np.full(len(ops), -1, np.int32)
-    ahead = last_to_end(activity, ops.process[stalled], ops.start[stalled])
-    soon = ops.start[stalled] - ops.end[ahead] <= 4 * prompt_ns
-    behind[stalled] = np.where(could_block(ahead) & soon & (with_head[stalled] < 0), ahead, -1)
-
-    used = np.bincount(streams.context[np.unique(ops.stream)], minlength=int(streams.context.max()) + 1)[context]
-    limit = connections(activity)
-    aliased = used > (limit or _DEFAULT_CONNECTIONS)
-    unknown_edge = mask_of(activity.calls.stream[ordering.unresolved], len(streams.id))[ops.stream]
-    unknown_edge |= np.isin(
-        ops.process, activity.calls.process[ordering.unresolved[activity.calls.stream[ordering.unresolved] < 0]]
-    )
-    few_engines = device_property(activity, "copy_engines") < 2
-    parts = []
-    for ahead, from_start in ((with_head, True), (behind, False)):
-        copies = copy & pick(copy, ahead, False)
-        queue = aliased | (from_start and limit is None) & (engines.slots < 1)
-        kinds = np.select(
-            [unknown_edge, copies & (few_engines | ~aliased), queue],
-            [Edge.EVENT, Edge.COPY_ORDER, Edge.QUEUE],
-            Edge.ENGINE,
-        )
-        for kind in np.unique(kinds[ahead >= 0]):
-            parts.append(
-                _after(activity, ordering, ahead, where((ahead >= 0) & (kinds == kind)), Edge(kind), from_start)
-            )
-    return parts
+def _dependency_edges(
+    activity: Activity, dependencies: Dependencies, decisive: Bools, readiness: Readiness, delays: _Delays
+) -> TimedEdges:
+    """The dependency that decided a start carries the recorded lag. The others get the usual one."""
+    op = dependencies.op
+    usual_lag = np.minimum(readiness.chain_lag_ns, activity.ops.start[op] - dependencies.met_at)
+    lag = np.where(decisive & ~delays.explained[op], delays.kept_ns[op], usual_lag)
+    return TimedEdges(dependencies.edges, lag, dependencies.from_start)
 
 
-def _shared_queues(activity: Activity, ordering: Ordering) -> TimedEdges:
-    """Where the trace names hardware queues, a kernel cannot start before the one ahead of it in its queue."""
-    ops, node = activity.ops, ordering.nodes.of_op
-    queue = np.zeros(len(ops), np.int32) if connections(activity) == 1 else activity.op_column("queue")
-    kernels = where(activity.ops_of(OpKind.KERNEL) & (queue >= 0))
-    kernels = kernels[np.argsort(node[kernels], kind="stable")]
-    channel = dense(activity.streams.context[ops.stream[kernels]], queue[kernels])
-    ahead = pick(kernels, previous_in_group(channel))
-    shared = (ahead >= 0) & (ops.stream[ahead] != ops.stream[kernels]) & (ops.start[ahead] <= ops.start[kernels])
-    return TimedEdges.of(node[ahead[shared]], node[kernels[shared]], Edge.QUEUE, from_start=True)
+def _submission_edges(
+    activity: Activity, ordering: Ordering, holds: Holds, readiness: Readiness, delays: _Delays
+) -> TimedEdges:
+    """A submission that decided a start carries the recorded lag. The others get the usual one."""
+    ops, nodes = activity.ops, ordering.nodes
+    decisive = readiness.host_was_last & ~delays.explained
+    staged = pick(holds.staged, ops.call, False)
+    staging_lag = typical_lag(delays.recorded_ns[staged & decisive], readiness.launch_lag_ns)
+    usual_lag = np.clip(ops.start - readiness.submitted, 0, np.where(staged, staging_lag, readiness.launch_lag_ns))
+    lag = np.where(decisive, delays.kept_ns, usual_lag)
+    return TimedEdges.of(pick(nodes.entry, ops.call), nodes.of_op, Edge.SUBMIT, lag)
 
 
-def _ordering_causes(ordering: Ordering, times: Recorded, binding: Edges, timeless: Edges) -> tuple[Ints, Ints]:
-    """Follows each operation's binding edge back through markers, to an operation or to the host."""
+def _synchronous_copy_turns(activity: Activity, holds: Holds, waiting: OpIds, timed: TimedEdges) -> TimedEdges:
+    """`cudaMemcpy` takes no stream, so it also follows earlier work for the reason that it is synchronous."""
+    synchronous = pick(activity.calls_of(CallKind.COPY_SYNC) & holds.by_copy, activity.ops.call, False)
+    turns = synchronous[waiting] & (timed.edges.kind == Edge.STREAM) & ~timed.from_start
+    return TimedEdges.of(timed.edges.source[turns], timed.edges.target[turns], Edge.WAIT, timed.lag[turns])
+
+
+def _guaranteed_causes(ordering: Ordering, times: Recorded, decisive: Edges, into_markers: Edges) -> tuple[Ints, OpIds]:
+    """Follows each operation's decisive edge back through markers, to an operation or to the host."""
     nodes = ordering.nodes
-    because, through = np.full(len(nodes), -1, np.int32), np.full(len(nodes), Edge.SUBMIT, np.int8)
-    for edges in (timeless[times.end[timeless.source] >= times.end[timeless.target]], binding):
-        because[edges.target], through[edges.target] = edges.source, edges.kind
-    node, kind = because[nodes.of_op], through[nodes.of_op]
-    following = where(pick(nodes.kind, node) == Node.MARKER)
-    while len(following):
-        step = through[node[following]]
-        kind[following] = np.where(is_any(step, Edge.SUBMIT, Edge.EVENT, Edge.BARRIER), step, kind[following])
-        node[following] = because[node[following]]
-        following = following[pick(nodes.kind, node[following]) == Node.MARKER]
-    codes = np.zeros(len(Edge), np.int8)
-    codes[list(_CAUSES)] = [code(cause) for cause in _CAUSES.values()]
-    return codes[kind], pick(nodes.op, node)
+    source, edge_kind = np.full(len(nodes), -1, np.int32), np.full(len(nodes), Edge.SUBMIT, np.int8)
+    decides_marker = times.end[into_markers.source] >= times.end[into_markers.target]
+    for edges in (into_markers[decides_marker], decisive):
+        source[edges.target], edge_kind[edges.target] = edges.source, edges.kind
+    node, kind = source[nodes.of_op], edge_kind[nodes.of_op]
+    at_marker: OpIds = where(pick(nodes.kind, node) == Node.MARKER)
+    while len(at_marker):
+        further = edge_kind[node[at_marker]]
+        kind[at_marker] = np.where(is_any(further, Edge.SUBMIT, Edge.EVENT, Edge.BARRIER), further, kind[at_marker])
+        node[at_marker] = source[node[at_marker]]
+        at_marker = at_marker[pick(nodes.kind, node[at_marker]) == Node.MARKER]
+    return _CAUSE_CODES[kind], pick(nodes.op, node)
+
+
+def _with_delay_causes(
+    ordering: Ordering, guaranteed: tuple[Ints, OpIds], turns: EngineTurns, delays: _Delays
+) -> tuple[Ints, OpIds]:
+    """What held an operation after it was ready replaces what made it ready."""
+    cause, waited_for = (array.copy() for array in guaranteed)
+    cause[~delays.explained & (delays.kept_ns < delays.recorded_ns)] = code(Cause.UNEXPLAINED)
+    blocked = where(turns.blocker >= 0)
+    cause[blocked], waited_for[blocked] = code(Cause.ENGINE), turns.blocker[blocked]
+    for part in delays.inferred:
+        followers = ordering.nodes.op[part.edges.target]
+        cause[followers], waited_for[followers] = _CAUSE_CODES[part.edges.kind], ordering.nodes.op[part.edges.source]
+    return cause, waited_for

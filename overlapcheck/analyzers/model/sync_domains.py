@@ -6,26 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from overlapcheck.analyzers.base.arrays import Floats, Ints, mask_of, where
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.arrays import Floats, mask_of, where
+from overlapcheck.analyzers.base.ids import OpIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.policies import in_force, launched_kernels, settings_made
 from overlapcheck.analyzers.model.slowdown import slowed_by_company
 from overlapcheck.trace.kinds import OpKind
 from overlapcheck.trace.model import Trace
-
-NCCL = r"(?i)nccl"
-_SLOWER = 2.0
-"""Losing SMs to a communication kernel can add a wave of blocks, which at worst doubles a kernel's time."""
-_FILLS_THE_GPU = 0.9
+from overlapcheck.trace.names import NCCL_KERNEL
 
 
 @dataclass(frozen=True, eq=False)
 class Interference:
-    """Within one domain of one process on one device. Indices are the model's operations."""
+    """Within one domain of one process on one device."""
 
-    writers: Ints
-    slowed: Ints
+    writers: OpIds
+    slowed: OpIds
     alone_ns: Floats
     recorded: bool
     """The domains were recorded. Otherwise every kernel is taken to be in the default one."""
@@ -40,7 +38,7 @@ def find_interference(model: Model) -> Iterator[Interference]:
         return
     kernels = _with_domains(trace, launched_kernels(trace).filter(pl.col("device").is_in(hopper.implode())))
     # Beside a kernel that leaves no room, others are slow for want of SMs, and a domain changes nothing.
-    wide = ops.row[model.activity.ops_of(OpKind.KERNEL) & (model.engines.slots >= _FILLS_THE_GPU)]
+    wide = ops.row[model.activity.ops_of(OpKind.KERNEL) & (model.engines.slots >= tuning.model.FULL_GPU_SHARE)]
     kernels = kernels.with_columns(wide=pl.Series(mask_of(wide, len(trace.ops))).gather(kernels["row"]))
     for domain in kernels.drop_nulls("physical").partition_by("pid", "device", "physical"):
         writing = domain.filter("writes", ~pl.col("wide"))
@@ -49,7 +47,7 @@ def find_interference(model: Model) -> Iterator[Interference]:
         is_writer = mask_of(writing["row"].to_numpy(), len(trace.ops))
         is_other = mask_of(domain.filter(~pl.col("writes"))["row"].to_numpy(), len(trace.ops))
         slowed, alone_ns = slowed_by_company(model, OpKind.KERNEL, pl.lit(pl.Series(is_writer)))
-        kept = is_other[ops.row[slowed]] & (model.engines.work[slowed] > _SLOWER * alone_ns)
+        kept = is_other[ops.row[slowed]] & (model.engines.work[slowed] > tuning.model.FENCE_SLOWED_RATIO * alone_ns)
         if kept.sum() > 0.5 * is_other[ops.row[slowed]].sum():
             slowed, writers = slowed[kept], where(is_writer[ops.row])
             beside = Intervals.union(ops.start[slowed], ops.end[slowed]).within(ops.start[writers], ops.end[writers])
@@ -79,7 +77,7 @@ def _with_domains(trace: Trace, kernels: pl.DataFrame) -> pl.DataFrame:
         trace.policies.filter(pl.col("setting").cast(pl.String).str.starts_with("sync_"))["pid"].unique().implode()
     )
     # NCCL asks for the remote domain by itself, so it is only blamed where the trace shows otherwise.
-    unknown = ~recorded & (sets_domains | pl.col("name").cast(pl.String).str.contains(NCCL))
+    unknown = ~recorded & (sets_domains | pl.col("name").cast(pl.String).str.contains(NCCL_KERNEL))
     physical = (
         pl.when(remote).then(pl.col("remote_domain").fill_null(1)).otherwise(pl.col("default_domain").fill_null(0))
     )

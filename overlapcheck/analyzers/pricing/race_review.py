@@ -11,15 +11,14 @@ from typing import assert_never
 import numpy as np
 import polars as pl
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Bools, Ints, is_any, mask_of, no_indices, pick, where
 from overlapcheck.analyzers.diagnosis import Confidence
-from overlapcheck.analyzers.model.host_waits import SCALAR_BYTES
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.places import place_ids
 from overlapcheck.analyzers.pricing.pricing import Fix
 from overlapcheck.analyzers.proposals.proposals import Proposal, Remedy, Role
-from overlapcheck.analyzers.proposals.wait_edits import DOUBLE_BUFFER
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.conflicts import Standing, range_standing
 from overlapcheck.analyzers.races.dependences import Pairs, dependences
@@ -221,7 +220,7 @@ class _Reviewer:
         pair = int(np.argmax(reads if reads.any() else used))
         copy = flow.pairs.first[pair]
         where_used = wording.at(wording.line_of(self.memory, self.after[pair])) or " after this wait"
-        if reads.any() and uses.width[copy] <= SCALAR_BYTES:  # the rule's own remedy puts the read off
+        if reads.any() and uses.width[copy] <= tuning.model.SCALAR_BYTES:  # the rule's own remedy puts the read off
             first = f"The host uses the value{where_used}, so the wait cannot simply go."
             return replace(proposal, remedy=proposal.remedy.after(first))
         action = "reads the downloaded data" if reads.any() else "refills a copy's buffer"
@@ -244,8 +243,7 @@ class _Reviewer:
                 f"The chunks' kernels share the {shared}: give each chunk its own, "
                 "or order the kernels with an event if it carries state."
             )
-        rest = proposal.remedy.text.removeprefix(DOUBLE_BUFFER).strip()
-        return replace(proposal, remedy=replace(proposal.remedy, text=rest, buffering=first))
+        return replace(proposal, remedy=replace(proposal.remedy, buffering=first))
 
     def _proven(self, proposal: Proposal, calls: Ints, near: Ints, remark: str) -> Proposal:
         """Only where both runs made the same calls, and every operation's accesses are known."""

@@ -1,17 +1,21 @@
 """What the rules about early waits share: the edit that lifts a wait, and what must be said with it."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from overlapcheck.analyzers.base.arrays import Bools, Ints, is_any, mask_of, pick, where
-from overlapcheck.analyzers.model.host_waits import SCALAR_BYTES
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.arrays import Bools, Neighbours, is_any, mask_of, pick, where
+from overlapcheck.analyzers.base.ids import CallIds, OpIds
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.model.ordering import Edge, Node
+from overlapcheck.analyzers.model.recorded import TimedEdges
 from overlapcheck.analyzers.proposals.proposals import Remedy
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.window.activity import KERNELS, WAITS
 from overlapcheck.trace.kinds import CallKind, Library, OpKind, StreamKind
 
-DOUBLE_BUFFER = "Double-buffer first: consecutive chunks use the same buffer, so alternate between two or three."
+_DOUBLE_BUFFER = "Double-buffer first: consecutive chunks use the same buffer, so alternate between two or three."
 _EDGE = "Do not just delete it: add an event wherever one stream uses another's result, and wait once at the end."
 EDGE_REMEDIES = {
     Library.PYCUDA: Remedy(_EDGE, "done.record(producer)\nconsumer.wait_for_event(done)"),
@@ -21,7 +25,7 @@ EDGE_REMEDIES = {
 }
 
 
-def lift(model: Model, waits: Ints) -> Edit:
+def lift(model: Model, waits: CallIds) -> Edit:
     """The waits go. An instance still ends with all its work done, unless its last wait is among them."""
     reopened = model.calls.instance[waits[model.waits.ends_step[waits] & model.waits.early[waits]]]
     returns = model.nodes.exit[waits]
@@ -39,7 +43,7 @@ def lift(model: Model, waits: Ints) -> Edit:
 def value_reads(model: Model) -> Bools:
     """By call: a download of a single value that the program waits for. It is a wait, whatever the memory."""
     ops = model.ops
-    scalar = model.activity.ops_of(OpKind.DOWNLOAD) & (ops.bytes <= SCALAR_BYTES)
+    scalar = model.activity.ops_of(OpKind.DOWNLOAD) & (ops.bytes <= tuning.model.SCALAR_BYTES)
     awaited = mask_of(model.calls.previous[model.activity.calls_of(*WAITS)], len(model.calls))
     meant_to_wait = awaited | model.activity.calls_of(CallKind.COPY_SYNC)
     return mask_of(ops.call[scalar], len(model.calls)) & model.holds.by_copy & meant_to_wait
@@ -61,7 +65,7 @@ def covers_several_streams(model: Model) -> Bools:
     return model.activity.calls_of(CallKind.DEVICE_SYNC) & (streams > 1)[model.calls.process]
 
 
-def orders_streams(model: Model, waits: Ints) -> bool:
+def orders_streams(model: Model, waits: CallIds) -> bool:
     """Most of these waits stand between a producer and a consumer on another stream: an event must replace them."""
     nodes, edges = model.nodes, model.edges[model.edges.kind == Edge.DATA]
     edges = edges[nodes.stream[edges.source] != nodes.stream[edges.target]]
@@ -70,21 +74,34 @@ def orders_streams(model: Model, waits: Ints) -> bool:
     return bool((spanning > 0).mean() > 0.5)
 
 
-def held_up(model: Model, waits: Ints) -> Ints:
+def narrow(model: Model, waits: CallIds) -> Edit:
+    """These device-wide waits become waits for the latest operation that their own thread submitted."""
+    calls, nodes = model.calls, model.nodes
+    edges = model.edges_into(nodes.exit[waits], Edge.WAIT)
+    submitting = where(calls.op >= 0)
+    latest = pick(calls.op, Neighbours(submitting, calls.thread[submitting]).before(waits, calls.thread[waits]))
+    latest[pick(model.ops.end, latest) > calls.end[waits]] = -1  # it ran on a device that the wait did not include
+    return Edit(
+        drop=edges[nodes.kind[model.edges.source[edges]] == Node.DRAIN],
+        add=(TimedEdges.of(pick(nodes.of_op, latest), nodes.exit[waits], Edge.WAIT),),
+    )
+
+
+def held_up(model: Model, waits: CallIds) -> OpIds:
     """The operations that were submitted right after these waits."""
     submitting = where(model.calls.op >= 0)
     following = np.searchsorted(submitting, waits, "right")
     return model.calls.op[submitting[following[following < len(submitting)]]]
 
 
-def with_buffers(model: Model, remedy: Remedy, calls: Ints) -> Remedy:
+def with_buffers(model: Model, remedy: Remedy, calls: CallIds) -> Remedy:
     """Puts double buffering first where the chunks around these calls share a buffer."""
     reusing = model.ops.instance[model.waits.reuses_buffer & (model.ops.instance >= 0)]
     affected = pick(mask_of(reusing, model.instances), model.calls.instance[calls], False)
-    return remedy.after(DOUBLE_BUFFER) if affected.mean() > 0.5 else remedy
+    return replace(remedy, buffering=_DOUBLE_BUFFER) if affected.mean() > 0.5 else remedy
 
 
-def independence(model: Model, waits: Ints) -> tuple[str, ...]:
+def independence(model: Model, waits: CallIds) -> tuple[str, ...]:
     """What lifting these waits takes for granted."""
     if (model.waits.download[waits] >= 0).any():
         return ("What is submitted next does not depend on the downloaded data, so the host can use it later.",)

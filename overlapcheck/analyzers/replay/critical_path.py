@@ -6,6 +6,7 @@ import numpy as np
 
 from overlapcheck.analyzers.base import walks
 from overlapcheck.analyzers.base.arrays import Floats, Ints, dense, pick, views, where
+from overlapcheck.analyzers.base.ids import NodeIds, OpIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.diagnosis import Floor
 from overlapcheck.analyzers.model.model import Model
@@ -35,7 +36,7 @@ class CriticalPath:
     start: Floats
     end: Floats
     resource: Ints
-    op: Ints
+    op: OpIds
     mean_ns: dict[str, float]
     """What an instance spends on each resource."""
     outside_share: float
@@ -48,36 +49,46 @@ class CriticalPath:
 
 def critical_path(model: Model, schedule: Schedule, as_recorded: bool = False) -> CriticalPath:
     """Follows each node's last constraint back from the end. `as_recorded` puts the chain on the recorded times."""
-    nodes = model.nodes
-    last = np.r_[model.boundaries[1], nodes.of_op[model.ops.instance >= 0]]
-    path: Ints = np.empty(len(nodes), np.int32)
-    links, chain = views(schedule.because, path)
-    path = path[: walks.follow(links, int(last[np.argmax(schedule.end[last])]), chain)][::-1]
+    path = _last_constraints(model, schedule)
     times = model.recorded if as_recorded else schedule
-    end = np.maximum.accumulate(times.end[path])
-    op = nodes.op[path]
-    entering = where((nodes.kind[path[1:]] == Node.ENTRY) & (op[:-1] < 0)) + 1
-    entered, steps = times.start[path[entering]], model.steps(times.start, times.end)
-    outside = np.minimum(entered - end[entering - 1], dispatch_gaps(model)[nodes.call[path[entering]]])
+    steps = model.steps(times.start, times.end)
     window = Intervals.union(steps.counted_from[model.usual], (steps.counted_from + steps.time_ns)[model.usual])
-    outside_share = window.within(entered - np.maximum(outside, 0), entered).sum() / max(window.total_ns, 1)
-    resource = pick(_RESOURCE[model.ops.kind], op, _HOST)
-    # Neighbouring stretches on the host are one.
-    last_of_kind = (op >= 0) | np.r_[op[1:] >= 0, True]
-    end, op, resource = end[last_of_kind], op[last_of_kind], resource[last_of_kind]
+    end, op = np.maximum.accumulate(times.end[path]), model.nodes.op[path]
+    outside_share = window.within(*_outside_calls(model, path, times.start, end)).sum() / max(window.total_ns, 1)
+
+    ends_stretch = (op >= 0) | np.r_[op[1:] >= 0, True]  # neighbouring nodes on the host are one stretch
+    end, op = end[ends_stretch], op[ends_stretch]
     start = np.r_[min(times.start[path[0]], end[0]), end[:-1]]
-    launched = np.clip(pick(times.start[nodes.of_op], op, np.inf), start, end)
-    bounds = window.until(np.r_[start[:1], end])
-    inside = np.diff(bounds)
+    resource = pick(_RESOURCE[model.ops.kind], op, _HOST)
+    op_started = np.clip(pick(times.start[model.nodes.of_op], op, np.inf), start, end)
     # The lag between a submission and its start is the driver's, so it counts for the host.
-    from_host = (op >= 0) & np.r_[False, op[:-1] < 0]
-    driver_ns = np.where(from_host, window.until(launched) - bounds[:-1], 0)
-    totals = np.bincount(resource, inside - driver_ns, len(RESOURCES))
+    after_host = (op >= 0) & np.r_[False, op[:-1] < 0]
+    so_far_ns = window.until(np.r_[start[:1], end])
+    driver_ns = np.where(after_host, window.until(op_started) - so_far_ns[:-1], 0)
+    totals = np.bincount(resource, np.diff(so_far_ns) - driver_ns, len(RESOURCES))
     totals[_HOST] += driver_ns.sum()
+
     per_instance = totals * len(np.unique(model.tracks)) / np.count_nonzero(model.usual)
     mean_ns = {name: float(ns) for name, ns in zip(RESOURCES, per_instance, strict=True) if ns > 0} or {"host": 0.0}
     kept = (end > start) & (end > steps.begin.min())
     return CriticalPath(start[kept], end[kept], resource[kept], op[kept], mean_ns, float(outside_share))
+
+
+def _last_constraints(model: Model, schedule: Schedule) -> NodeIds:
+    """The chain that ends in the window's last node, in time order."""
+    last = np.r_[model.boundaries[1], model.nodes.of_op[model.ops.instance >= 0]]
+    path: NodeIds = np.empty(len(model.nodes), np.int32)
+    links, chain = views(schedule.because, path)
+    return path[: walks.follow(links, int(last[np.argmax(schedule.end[last])]), chain)][::-1]
+
+
+def _outside_calls(model: Model, path: NodeIds, node_start: Floats, path_end: Floats) -> tuple[Floats, Floats]:
+    """The starts and ends of the stretches of a path in which the host is between two CUDA calls."""
+    nodes = model.nodes
+    entering = where((nodes.kind[path[1:]] == Node.ENTRY) & (nodes.op[path[:-1]] < 0)) + 1
+    entered = node_start[path[entering]]
+    gap = np.minimum(entered - path_end[entering - 1], dispatch_gaps(model)[nodes.call[path[entering]]])
+    return entered - np.maximum(gap, 0), entered
 
 
 def floor_of(model: Model, work: Floats, share: Floats) -> Floor | None:

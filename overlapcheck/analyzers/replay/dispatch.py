@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from overlapcheck.analyzers.base.arrays import Floats, Ints, pick
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.arrays import Floats, pick
+from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
-from overlapcheck.analyzers.replay.replay import Changes
-
-DISPATCH_GAP_NS = 100_000.0
+from overlapcheck.analyzers.replay.replay import EdgeChanges, NodeChanges
 
 
 def dispatch_gaps(model: Model) -> Floats:
@@ -15,8 +15,10 @@ def dispatch_gaps(model: Model) -> Floats:
     return model.calls.start - pick(model.calls.end, model.calls.previous, -np.inf)
 
 
-def without_dispatch(model: Model, calls: Ints) -> tuple[Changes, Changes]:
+def without_dispatch(model: Model, calls: CallIds) -> tuple[EdgeChanges, NodeChanges]:
     """The `shorten` and `scale` of an edit in which these calls are never made. Long gaps before them stay."""
     nodes = model.nodes
-    gaps = model.edges_into(nodes.entry[calls[dispatch_gaps(model)[calls] < DISPATCH_GAP_NS]], Edge.THREAD)
+    gaps = model.edges_into(
+        nodes.entry[calls[dispatch_gaps(model)[calls] < tuning.replay.DISPATCH_GAP_NS]], Edge.THREAD
+    )
     return ((gaps, 0.0),), ((nodes.entry[calls], 0.0), (nodes.exit[calls], 0.0))

@@ -4,12 +4,12 @@ import cython
 cdef class Simulation:
     cdef const int[::1] first_edge, target, op, engine, opposite
     cdef const float[::1] lag
-    cdef const double[::1] work, slots, share, turnaround, rank, duplex_speed
-    cdef const unsigned char[::1] from_start, active, barges
+    cdef const double[::1] work, slots, share, turnaround, order, duplex_speed
+    cdef const unsigned char[::1] from_start, active, skips_queue
     cdef double[::1] start, end, work_left, slots_used, load
     cdef int[::1] because, unfired, resolved, arriving, waiting, running, users
     cdef int resolved_count, arriving_count, waiting_count, running_count
-    cdef double now, never, full, grace
+    cdef double now, never, full, turn_kept_ns
 
     @cython.locals(edge=int, node=int, soonest=int, place=int, finish=double, time=double)
     cdef void _run(self) noexcept nogil

@@ -20,15 +20,15 @@ except ImportError:  # only the compiled module can release the GIL
     globals()["cython"] = SimpleNamespace(nogil=nullcontext())
 
 NEVER = float("inf")
-FULL = 1.0001
-GRACE_NS = 20_000.0
-"""An engine keeps its turn this long for an operation that went first in the recording."""
 
 
 class Simulation:
-    """One run over flat arrays. `arrays` holds a buffer for each of the names read below."""
+    """One run over flat arrays. `arrays` holds a buffer for each of the names read below.
 
-    def __init__(self, arrays: dict[str, Any]) -> None:
+    `full` is the slots that fit on an engine. It waits `turn_kept_ns` for an operation that is earlier in `order`.
+    """
+
+    def __init__(self, arrays: dict[str, Any], full: float, turn_kept_ns: float) -> None:
         self.first_edge = arrays["first_edge"]
         self.target = arrays["target"]
         self.lag = arrays["lag"]
@@ -39,9 +39,9 @@ class Simulation:
         self.engine = arrays["engine"]
         self.slots = arrays["slots"]
         self.share = arrays["share"]
-        self.barges = arrays["barges"]
+        self.skips_queue = arrays["skips_queue"]
         self.turnaround = arrays["turnaround"]
-        self.rank = arrays["rank"]
+        self.order = arrays["order"]
         self.opposite = arrays["opposite"]
         self.duplex_speed = arrays["duplex_speed"]
         self.start = arrays["start"]
@@ -59,7 +59,7 @@ class Simulation:
         self.users = _zeros(engines, np.int32)
         self.resolved_count = self.arriving_count = self.waiting_count = self.running_count = 0
         self.now = -NEVER
-        self.never, self.full, self.grace = NEVER, FULL, GRACE_NS
+        self.never, self.full, self.turn_kept_ns = NEVER, full, turn_kept_ns
 
     def run(self) -> None:
         with cython.nogil:
@@ -127,7 +127,7 @@ class Simulation:
         self.now = time
 
     def _arrive(self, node: int) -> None:
-        if self.barges[self.op[node]]:
+        if self.skips_queue[self.op[node]]:
             self._begin(node, 0.0)
             if not self.waiting_count:
                 return
@@ -169,7 +169,7 @@ class Simulation:
             best = -1
             for place in range(self.waiting_count):
                 op = self.op[self.waiting[place]]
-                if self.engine[op] == engine and (best < 0 or self.rank[op] < self.rank[self.op[self.waiting[best]]]):
+                if self.engine[op] == engine and (best < 0 or self.order[op] < self.order[self.op[self.waiting[best]]]):
                     best = place
             if best < 0:
                 return
@@ -188,8 +188,8 @@ class Simulation:
     def _better_is_arriving(self, op: int) -> bool:
         for place in range(self.arriving_count):
             other = self.op[self.arriving[place]]
-            soon = self.start[self.arriving[place]] <= self.now + self.grace
-            if soon and self.engine[other] == self.engine[op] and self.rank[other] < self.rank[op]:
+            soon = self.start[self.arriving[place]] <= self.now + self.turn_kept_ns
+            if soon and self.engine[other] == self.engine[op] and self.order[other] < self.order[op]:
                 return True
         return False
 
@@ -197,7 +197,7 @@ class Simulation:
         if self.start[node] != self.start[other]:
             sooner: bool = self.start[node] < self.start[other]
         else:
-            sooner = self.rank[self.op[node]] < self.rank[self.op[other]]
+            sooner = self.order[self.op[node]] < self.order[self.op[other]]
         return sooner
 
     def _push(self, node: int) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, code, is_any, mask_of, pick, where
+from overlapcheck.analyzers.base.ids import OpIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.diagnosis import Cause, DeviceSummary, EngineUse, Lane
 from overlapcheck.analyzers.model.engines import LANES
@@ -31,53 +32,63 @@ class Usage:
 
 
 def measure_usage(model: Model, steps: Steps) -> Usage:
-    ops, activity = model.ops, model.activity
-    names = dict(model.trace.devices.select("device", "name").iter_rows())
-    host = _HostStates(model)
+    ops, host = model.ops, _HostStates(model)
     summaries, stretches, causes = [], [], model.starts.cause.copy()
     for device in np.unique(ops.device[ops.instance >= 0]).tolist():
-        mine = (ops.device == device) & (ops.instance >= 0)
-        served = mask_of(model.tracks[ops.instance[mine]], model.instances)[model.tracks]
-        early = min(ops.start[mine].min(), steps.begin[served].min())  # GPU clocks can run a little ahead
-        window = Intervals.union(
-            np.where(steps.begin == steps.begin[served].min(), early, steps.begin)[served], steps.finish[served]
-        )
-
-        def busy(mask: Bools, mine: Bools = mine) -> Intervals:
-            return Intervals.union(ops.start[mine & mask], ops.end[mine & mask])
-
+        on_device = (ops.device == device) & (ops.instance >= 0)
+        window = _device_window(model, steps, on_device)
         engines = []
         for lane in (Lane.UPLOAD, Lane.COMPUTE, Lane.DOWNLOAD, Lane.DEVICE_COPY, Lane.COMMUNICATION):
-            in_lane = activity.ops_of(*(kind for kind, its in LANES.items() if its == lane))
-            if (mine & in_lane).any():
-                idle = window.without(busy(in_lane))
-                totals, main, op = _idle_causes(model, host, idle, where(mine & in_lane))
-                late = is_any(main, *_HOST_CAUSES) & is_any(causes[op], Cause.HOST_SUBMIT)
-                causes[op[late]] = main[late]
+            in_lane = on_device & model.activity.ops_of(*(kind for kind, its in LANES.items() if its == lane))
+            if in_lane.any():
+                idle = window.without(_busy(model, in_lane))
+                totals, main_cause, next_op = _idle_causes(model, host, idle, where(in_lane))
+                host_was_late = is_any(main_cause, *_HOST_CAUSES) & is_any(causes[next_op], Cause.HOST_SUBMIT)
+                causes[next_op[host_was_late]] = main_cause[host_was_late]
                 engines.append(EngineUse(lane, round(window.total_ns - idle.total_ns), totals))
-                stretches.append(_stretches(model, device, lane, idle, main))
-        kernels, copies = busy(activity.ops_of(*KERNELS)), busy(activity.ops_of(*_COPIES))
-        talking = busy(activity.ops_of(OpKind.COMMUNICATION))
-        hidden_ns = talking.shared_ns(busy(activity.ops_of(OpKind.KERNEL, OpKind.GRAPH))) if talking.total_ns else 0
-        summaries.append(
-            DeviceSummary(
-                device=device,
-                name=names.get(device) or f"GPU {device}",
-                kernels=int(np.count_nonzero(mine & activity.ops_of(*KERNELS))),
-                copies=int(np.count_nonzero(mine & activity.ops_of(*_COPIES))),
-                kernel_busy_ns=round(kernels.total_ns),
-                copy_busy_ns=round(copies.total_ns),
-                overlap_ns=round(kernels.shared_ns(copies)),
-                window_ns=round(window.total_ns),
-                idle_ns=round(window.total_ns - window.shared_ns(busy(mine))),
-                communication_ns=round(talking.total_ns),
-                exposed_communication_ns=round(talking.total_ns - hidden_ns),
-                engines=tuple(engines),
-            )
-        )
+                stretches.append(_stretches(model, device, lane, idle, main_cause))
+        summaries.append(_summary(model, device, on_device, window, tuple(engines)))
     none = Intervals(np.empty(0), np.empty(0))
     stretches = stretches or [_stretches(model, 0, Lane.COMPUTE, none, np.empty(0, np.int8))]  # host functions alone
     return Usage(tuple(summaries), pl.concat(stretches), causes)
+
+
+def _device_window(model: Model, steps: Steps, on_device: Bools) -> Intervals:
+    """The instances of the threads that use a device."""
+    uses_device = mask_of(model.tracks[model.ops.instance[on_device]], model.instances)[model.tracks]
+    begin, finish = steps.begin[uses_device], steps.finish[uses_device]
+    earliest = min(model.ops.start[on_device].min(), begin.min())  # GPU clocks can run a little ahead
+    return Intervals.union(np.where(begin == begin.min(), earliest, begin), finish)
+
+
+def _busy(model: Model, mask: Bools) -> Intervals:
+    return Intervals.union(model.ops.start[mask], model.ops.end[mask])
+
+
+def _summary(
+    model: Model, device: int, on_device: Bools, window: Intervals, engines: tuple[EngineUse, ...]
+) -> DeviceSummary:
+    def of_kind(*kinds: OpKind) -> Bools:
+        return on_device & model.activity.ops_of(*kinds)
+
+    kernels, copies = _busy(model, of_kind(*KERNELS)), _busy(model, of_kind(*_COPIES))
+    communication, hidden_ns = _busy(model, of_kind(OpKind.COMMUNICATION)), 0.0
+    if communication.total_ns:
+        hidden_ns = communication.shared_ns(_busy(model, of_kind(OpKind.KERNEL, OpKind.GRAPH)))
+    return DeviceSummary(
+        device=device,
+        name=dict(model.trace.devices.select("device", "name").iter_rows()).get(device) or f"GPU {device}",
+        kernels=int(np.count_nonzero(of_kind(*KERNELS))),
+        copies=int(np.count_nonzero(of_kind(*_COPIES))),
+        kernel_busy_ns=round(kernels.total_ns),
+        copy_busy_ns=round(copies.total_ns),
+        overlap_ns=round(kernels.shared_ns(copies)),
+        window_ns=round(window.total_ns),
+        idle_ns=round(window.total_ns - window.shared_ns(_busy(model, on_device))),
+        communication_ns=round(communication.total_ns),
+        exposed_communication_ns=round(communication.total_ns - hidden_ns),
+        engines=engines,
+    )
 
 
 def enum_column(name: str, codes: Ints, members: type[Cause] | type[Lane]) -> pl.Series:
@@ -117,19 +128,19 @@ class _HostStates:
         calls, so_far = self._model.calls, np.zeros(len(start))
         workers = np.unique(worker)
         for cause, state in self._states:
-            covered = np.zeros(len(start))
+            in_state = np.zeros(len(start))
             for number in workers:
-                theirs, mine = state & self._submits & (self._model.peers.worker == number), worker == number
+                theirs, mine = state & self._submits & (self._model.siblings.worker == number), worker == number
                 if theirs.any():
-                    covered[mine] = Intervals.union(calls.start[theirs], calls.end[theirs]).within(
+                    in_state[mine] = Intervals.union(calls.start[theirs], calls.end[theirs]).within(
                         start[mine], end[mine]
                     )
-            yield cause, covered - so_far
-            so_far = covered
+            yield cause, in_state - so_far
+            so_far = in_state
         yield Cause.HOST_BUSY, end - start - so_far
 
 
-def _idle_causes(model: Model, host: _HostStates, idle: Intervals, lane: Ints) -> tuple[dict[Cause, int], Ints, Ints]:
+def _idle_causes(model: Model, host: _HostStates, idle: Intervals, lane: OpIds) -> tuple[dict[Cause, int], Ints, OpIds]:
     """An idle stretch waits for the operation that ends it: first for the host to submit it, then for its stream."""
     ops, starts = model.ops, model.starts
     following = np.searchsorted(ops.start[lane], idle.end, "left")
@@ -147,7 +158,7 @@ def _idle_causes(model: Model, host: _HostStates, idle: Intervals, lane: Ints) -
     late[pick(model.holds.staged, ops.call[op], False) & (late == code(Cause.LATENCY))] = code(Cause.HOST_COPY)
 
     def parts() -> Iterator[tuple[Ints | int, Floats]]:
-        for state, time in host.split(model.peers.op_worker[op], idle.start, submitted):
+        for state, time in host.split(model.siblings.op_worker[op], idle.start, submitted):
             yield code(state), time
         yield from ((ordered, ready - submitted), (late, stop - ready), (code(Cause.NO_WORK), idle.end - stop))
 

@@ -15,7 +15,6 @@ from collections.abc import Iterator
 
 from overlapcheck.analyzers.base.arrays import where
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.model.ordering import Edge, Node
 from overlapcheck.analyzers.model.places import by_place
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
 from overlapcheck.analyzers.proposals.wait_edits import (
@@ -24,9 +23,9 @@ from overlapcheck.analyzers.proposals.wait_edits import (
     held_up,
     independence,
     lift,
+    narrow,
     with_buffers,
 )
-from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 
 _NARROWER = Remedy("Keep a wait here, but for the stream or event whose result the host needs.")
@@ -44,13 +43,12 @@ def propose(model: Model) -> Iterator[Proposal]:
         )
     needed = model.calls_in_window(model.waits.feedback & ~model.waits.ends_step & covers_several_streams(model))
     if len(needed):
-        waits = model.edges_into(model.nodes.exit[needed], Edge.WAIT)
         yield Proposal(
             f"The host waits for the whole device where it needs one stream's result, {how_often(model, needed)}.",
             _NARROWER,
             needed,
             held_up(model, needed),
-            Edit(drop=waits[model.nodes.kind[model.edges.source[waits]] == Node.DRAIN]),
+            narrow(model, needed),
             assumptions=("The host needs only the work that it submitted last.",),
         )
 

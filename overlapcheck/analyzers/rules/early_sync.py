@@ -16,8 +16,8 @@ of buffers, gets only a note.
 
 from collections.abc import Iterator
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import pick, where
-from overlapcheck.analyzers.model.host_waits import SCALAR_BYTES
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import by_place
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
@@ -68,7 +68,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     for calls in by_place(model, where(model.waits.early & (waits | reads))):
         fetched = pick(model.ops.bytes, model.waits.download[calls], float("inf"))
         counted = calls[waits[calls]] if waits[calls].any() else calls
-        if (fetched <= SCALAR_BYTES).mean() > 0.5:
+        if (fetched <= tuning.model.SCALAR_BYTES).mean() > 0.5:
             what, remedy = "reads a value back from the GPU", remedy_for(model.trace, VALUE_REMEDIES)
         else:
             remedy = remedy_for(model.trace, EDGE_REMEDIES if orders_streams(model, counted) else REMEDIES)

@@ -24,7 +24,7 @@ from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.places import by_place, locations, place_ids
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
 from overlapcheck.analyzers.proposals.wait_edits import held_up
-from overlapcheck.analyzers.replay.dispatch import DISPATCH_GAP_NS, dispatch_gaps
+from overlapcheck.analyzers.replay.dispatch import dispatch_gaps
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import Boundary
@@ -46,14 +46,14 @@ _COMPILING = Remedy("Keep shapes fixed (pad or bucket them), or warm up and cach
 def propose(model: Model) -> Iterator[Proposal]:
     calls, nodes = model.calls, model.nodes
     edges = np.flatnonzero(
-        (model.timed.lag >= DISPATCH_GAP_NS) & np.isin(model.edges.kind, (Edge.THREAD, Edge.HANDOFF))
+        (model.timed.lag >= tuning.replay.DISPATCH_GAP_NS) & np.isin(model.edges.kind, (Edge.THREAD, Edge.HANDOFF))
     )
     edges = edges[nodes.op[model.edges.target[edges]] < 0]
     after = nodes.call[model.edges.target[edges]]
     gap_ns = np.zeros(len(calls))
     gap_ns[after] = np.minimum(model.timed.lag[edges], dispatch_gaps(model)[after])
     ending = model.calls_in_window(
-        (gap_ns >= DISPATCH_GAP_NS) & (calls.boundary != Boundary.BEGIN) & model.usual[calls.instance]
+        (gap_ns >= tuning.replay.DISPATCH_GAP_NS) & (calls.boundary != Boundary.BEGIN) & model.usual[calls.instance]
     )
     if not len(model.trace.calls) or gap_ns[ending].sum() < tuning.rules.HOST_GAPS_SHARE * model.recorded_ns:
         return
@@ -85,7 +85,11 @@ def propose(model: Model) -> Iterator[Proposal]:
             _COMPILING if compiling else remedy_for(model.trace, REMEDIES),
             real if len(real) else preceding[preceding >= 0],
             held_up(model, group - 1),
-            Edit(shorten=((model.edges_into(nodes.entry[priced], Edge.THREAD, Edge.HANDOFF), DISPATCH_GAP_NS),)),
+            Edit(
+                shorten=(
+                    (model.edges_into(nodes.entry[priced], Edge.THREAD, Edge.HANDOFF), tuning.replay.DISPATCH_GAP_NS),
+                )
+            ),
             Role.CEILING,
         )
 

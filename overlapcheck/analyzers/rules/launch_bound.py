@@ -22,7 +22,7 @@ from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, per_step, remedy_for
-from overlapcheck.analyzers.replay.dispatch import DISPATCH_GAP_NS, dispatch_gaps, without_dispatch
+from overlapcheck.analyzers.replay.dispatch import dispatch_gaps, without_dispatch
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
@@ -91,13 +91,13 @@ def _captured_calls(model: Model) -> Ints:
     """The calls of runs in which the GPU keeps waiting for the next launch, but for the first launch of each."""
     calls, activity = model.calls, model.activity
     order = group_order(calls.thread)
-    op, gap = calls.op[order], np.minimum(dispatch_gaps(model)[order], DISPATCH_GAP_NS)
+    op, gap = calls.op[order], np.minimum(dispatch_gaps(model)[order], tuning.replay.DISPATCH_GAP_NS)
     period, work = (calls.end - calls.start)[order] + gap, pick(model.engines.work, op, 0)
     fits = activity.calls_of(*_IN_A_GRAPH)[order] & (calls.boundary[order] == 0) & (calls.instance[order] >= 0)
     short = work < np.maximum(tuning.rules.SHORT_OP_RATIO * period, tuning.rules.SHORT_OP_NS)
     fits &= ~pick(activity.ops_of(*TRANSFERS), op, False) & short
     fits &= ~model.holds.launch_blocking[order]
-    begins = ~fits | ~np.r_[False, fits[:-1]] | (gap >= DISPATCH_GAP_NS)
+    begins = ~fits | ~np.r_[False, fits[:-1]] | (gap >= tuning.replay.DISPATCH_GAP_NS)
     run, launch = run_ids(begins), fits & (op >= 0)
     launches = np.bincount(run, launch)
     starved = np.bincount(run, launch & pick(is_any(model.starts.cause, Cause.HOST_SUBMIT), op, False))

@@ -17,9 +17,9 @@ import numpy as np
 from overlapcheck.analyzers.base.arrays import is_any
 from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.diagnosis import Cause, Confidence
+from overlapcheck.analyzers.model.hardware_queues import connections
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
-from overlapcheck.analyzers.model.starts import connections
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, remedy_for
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule

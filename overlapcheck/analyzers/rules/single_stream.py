@@ -19,7 +19,6 @@ import numpy as np
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Ints, Neighbours, dense, is_any, mask_of, pick, where
 from overlapcheck.analyzers.base.phrases import counted
-from overlapcheck.analyzers.model.host_waits import SCALAR_BYTES
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge, Node
@@ -56,10 +55,10 @@ def propose(model: Model) -> Iterator[Proposal]:
     separable = model.ops_in_window((model.flow.separable_from >= 0) & (ops.call >= 0) & ~on_borrowed_stream(model))
     device = np.zeros(len(streams.id), np.int32)
     device[ops.stream] = ops.device
-    peers_here = dense(model.peers.stream_class, device)
-    alone = (np.bincount(peers_here)[peers_here] == 1)[ops.stream[separable]]
-    if not alone.all():  # a peer counts only in the instances where it takes a real share of the work
-        family = dense(ops.instance, peers_here[ops.stream])
+    siblings_here = dense(model.siblings.stream_class, device)
+    alone = (np.bincount(siblings_here)[siblings_here] == 1)[ops.stream[separable]]
+    if not alone.all():  # a sibling counts only in the instances where it takes a real share of the work
+        family = dense(ops.instance, siblings_here[ops.stream])
         member = dense(family, ops.stream)
         takes_most = (
             np.bincount(member, model.engines.work)[member]
@@ -89,7 +88,7 @@ def _split(model: Model, followers: Ints, role: Role) -> Proposal:
     calls = np.unique(
         ops.call[largest[ops.bytes[largest] >= tuning.rules.BLAMED_COPY_RATIO * ops.bytes[largest].mean()]]
     )
-    threads = len(np.unique(model.peers.op_worker[involved[ops.instance[involved] == ops.instance[involved[0]]]]))
+    threads = len(np.unique(model.siblings.op_worker[involved[ops.instance[involved] == ops.instance[involved[0]]]]))
     used = np.unique(ops.stream[followers])
     sharing = f"{threads} threads" if threads > len(used) else "Copies and kernels"
     if role is Role.OPTION:
@@ -113,7 +112,7 @@ def _split(model: Model, followers: Ints, role: Role) -> Proposal:
 def _between_narrow_chunks(model: Model, involved: Ints) -> tuple[Ints, bool]:
     """The edges that chain narrow kernels of whole chunks, and whether addresses show that the chunks share nothing."""
     ops, nodes, flow = model.ops, model.nodes, model.flow
-    copies = involved[ops.bytes[involved] > SCALAR_BYTES]
+    copies = involved[ops.bytes[involved] > tuning.model.SCALAR_BYTES]
     first, last = mask_of(flow.consumer[copies], len(ops)), mask_of(flow.producer[copies], len(ops))
     edges = model.edges_into(nodes.of_op[first & (model.engines.share < 1)], Edge.DATA)
     edges = edges[pick(last, nodes.op[model.edges.source[edges]], False)]

@@ -25,12 +25,12 @@ import numpy as np
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.model.sync_domains import NCCL, Interference, find_interference
+from overlapcheck.analyzers.model.sync_domains import Interference, find_interference
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import Library, OpKind
-from overlapcheck.trace.names import function_name
+from overlapcheck.trace.names import NCCL_KERNEL, function_name
 
 _SCOPE = (
     "Kernels that order their accesses across domains by flags in memory then need system-scope fences and atomics."
@@ -89,7 +89,7 @@ def _remedy(model: Model, found: Interference, writer_name: str) -> Remedy:
             "The writer asks for the remote domain already. Keep the other kernels in the default one, and let "
             f"cudaLaunchAttributeMemSyncDomainMap give the two different physical domains. {_SCOPE}"
         )
-    if re.search(NCCL, writer_name):
+    if re.search(NCCL_KERNEL, writer_name):
         return Remedy(f"Use NCCL 2.16 or later, and unset NCCL_MEM_SYNC_DOMAIN or set it to 1. {_SCOPE}")
     text = "Set cudaLaunchAttributeMemSyncDomain to cudaLaunchMemSyncDomainRemote on this kernel's stream or launch."
     return Remedy(f"{text} {_SCOPE}", EXAMPLES.get(model.trace.info.library))

@@ -18,12 +18,11 @@ from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Ints, changes, dense, group_order, mask_of, pick, run_ids, where
 from overlapcheck.analyzers.base.phrases import duration, size
 from overlapcheck.analyzers.model.engines import device_property
-from overlapcheck.analyzers.model.host_waits import SCALAR_BYTES
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, per_step, remedy_for
-from overlapcheck.analyzers.replay.dispatch import DISPATCH_GAP_NS, dispatch_gaps, without_dispatch
+from overlapcheck.analyzers.replay.dispatch import dispatch_gaps, without_dispatch
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
@@ -110,7 +109,7 @@ def _runs_of_tiny_chunks(model: Model) -> tuple[Ints, Ints]:
     call, gap = ops.call[order], dispatch_gaps(model)
     rate = max(link.upload.gb_s.expected for link in model.engines.links.values())
     cost_ns = model.holds.typical_cost_ns + float(np.median(gap[call[copy[order]]])) if copy[order].any() else 0
-    tiny = copy[order] & (ops.bytes[order] / rate < min(cost_ns, DISPATCH_GAP_NS))
+    tiny = copy[order] & (ops.bytes[order] / rate < min(cost_ns, tuning.replay.DISPATCH_GAP_NS))
     steered = np.cumsum(model.waits.feedback)[call]
     since_tiny = np.arange(len(order)) - np.maximum.accumulate(np.where(tiny, np.arange(len(order)), -np.inf))
     fits = (
@@ -119,7 +118,7 @@ def _runs_of_tiny_chunks(model: Model) -> tuple[Ints, Ints]:
         & (tiny | ~copy[order])
     )
     run = run_ids(changes(calls.thread[call], ops.instance[order], steered, fits))
-    reads = tiny & model.activity.ops_of(OpKind.DOWNLOAD)[order] & (ops.bytes[order] <= SCALAR_BYTES)
+    reads = tiny & model.activity.ops_of(OpKind.DOWNLOAD)[order] & (ops.bytes[order] <= tuning.model.SCALAR_BYTES)
     long_enough = np.bincount(run, tiny & ~reads)[run] >= tuning.rules.TINY_COPIES
     return order[fits & long_enough], run[fits & long_enough]
 

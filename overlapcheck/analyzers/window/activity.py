@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import (
     Bools,
     Floats,
@@ -19,6 +20,7 @@ from overlapcheck.analyzers.base.arrays import (
     previous_in_group,
     run_ids,
 )
+from overlapcheck.analyzers.base.ids import CallIds, OpIds
 from overlapcheck.analyzers.window.windows import Selection
 from overlapcheck.trace.kinds import NOT_READY, CallKind, HostMemory, OpKind
 from overlapcheck.trace.model import Trace
@@ -29,12 +31,12 @@ MEMORY_CALLS = (CallKind.ALLOC, CallKind.FREE, CallKind.HOST_ALLOC, CallKind.HOS
 TRANSFERS = (OpKind.UPLOAD, OpKind.DOWNLOAD)
 KERNELS = (OpKind.KERNEL, OpKind.COMMUNICATION, OpKind.GRAPH)
 
-_NEGLIGIBLE_CALL_NS = 5_000
 _LOOKS_BACK = 8
+"""Bounds the search for work from before the window, which a loop with no waits would carry back to its start."""
 
 
 class Boundary(IntEnum):
-    """An instance's ends stand among the calls of its thread, so that the replay moves them."""
+    """An instance's ends are listed among the calls of its thread, so that the replay moves them."""
 
     NONE = 0
     BEGIN = 1
@@ -57,9 +59,9 @@ class Calls:
     site: Ints
     instance: Ints
     boundary: Ints
-    previous: Ints
+    previous: CallIds
     """The call before it on its thread."""
-    op: Ints
+    op: OpIds
     """The first operation it submitted."""
 
     def __len__(self) -> int:
@@ -71,7 +73,7 @@ class Ops:
     """In order of their start. Page migrations that no call asked for are on no stream, and are left out."""
 
     row: Ints
-    call: Ints
+    call: CallIds
     process: Ints
     device: Ints
     stream: Ints
@@ -240,7 +242,7 @@ def _effective_calls(trace: Trace, first_ns: int, last_ns: int) -> pl.DataFrame:
         kind=pl.when(inert).then(pl.lit(CallKind.OTHER.value, calls["kind"].dtype)).otherwise(kind),
         submitted=pl.Series(submitted[calls["row"].to_numpy()]),
     )
-    long = pl.col("end_ns") - pl.col("start_ns") > _NEGLIGIBLE_CALL_NS
+    long = pl.col("end_ns") - pl.col("start_ns") > tuning.model.NEGLIGIBLE_CALL_NS
     return calls.filter((kind != CallKind.OTHER) | long | pl.col("submitted")).drop("result", "submitted")
 
 

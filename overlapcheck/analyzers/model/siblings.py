@@ -1,4 +1,8 @@
-"""Finds streams and threads that run the same kernels. Such peers work on separate chunks; others have roles."""
+"""Finds siblings: streams, or threads, that run the same kernels.
+
+Siblings work on separate chunks, so their kernels need no order among them. Any other stream has a role of its own,
+such as copying or communicating, and its kernels keep their order against the rest.
+"""
 
 from dataclasses import dataclass
 
@@ -10,35 +14,37 @@ from overlapcheck.analyzers.window.activity import KERNELS, Activity
 
 
 @dataclass(frozen=True, eq=False)
-class Peers:
+class Siblings:
     stream_class: Ints
-    """By stream: equal for peers."""
+    """By stream: equal for siblings."""
     is_chunk_stream: Bools
-    """By stream: it has a peer."""
+    """By stream: it has a sibling."""
     is_worker: Bools
-    """By thread: it has a peer."""
+    """By thread: it has a sibling."""
     worker: Ints
-    """By call: its thread if that has a peer. The other threads of a process count as one."""
+    """By call: its thread if that has a sibling. The other threads of a process count as one."""
     op_worker: Ints
+    """By operation: the `worker` of its call."""
     from_worker: Bools
-    """By operation: a thread with a peer submitted it."""
+    """By operation: a thread with a sibling submitted it."""
 
 
-def find_peers(activity: Activity) -> Peers:
+def find_siblings(activity: Activity) -> Siblings:
     calls, ops = activity.calls, activity.ops
     kernels = where(activity.ops_of(*KERNELS) & (ops.instance >= 0))
     names = activity.op_column("name")[kernels]
     thread_process = np.zeros(int(calls.thread.max()) + 1, np.int32)
     thread_process[calls.thread] = calls.process
-    stream_class, is_chunk_stream = _classes(ops.stream[kernels], names, activity.streams.process)
-    _, is_worker = _classes(pick(calls.thread, ops.call[kernels]), names, thread_process)
+    stream_class, is_chunk_stream = _by_kernel_names(ops.stream[kernels], names, activity.streams.process)
+    _, is_worker = _by_kernel_names(pick(calls.thread, ops.call[kernels]), names, thread_process)
     processes = int(calls.process.max(initial=0)) + int(ops.process.max(initial=0)) + 1
     worker = np.where(is_worker, processes + np.arange(len(is_worker), dtype=np.int32), thread_process)[calls.thread]
     op_worker = np.where(ops.call >= 0, worker[ops.call], ops.process)
-    return Peers(stream_class, is_chunk_stream, is_worker, worker, op_worker, op_worker >= processes)
+    return Siblings(stream_class, is_chunk_stream, is_worker, worker, op_worker, op_worker >= processes)
 
 
-def _classes(member: Ints, names: Ints, process: Ints) -> tuple[Ints, Bools]:
+def _by_kernel_names(member: Ints, names: Ints, process: Ints) -> tuple[Ints, Bools]:
+    """For each stream or thread, a class that it shares with its siblings, and whether it has any."""
     sets = (
         pl.DataFrame({"member": member, "name": names})
         .filter(pl.col("member") >= 0)
