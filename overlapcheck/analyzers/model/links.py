@@ -11,7 +11,8 @@ from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Bools, Floats
 from overlapcheck.trace.calibration import Calibration
 
-_AMPERE, _HOPPER = 8, 9
+AMPERE, HOPPER = 8, 9
+"""Major compute capabilities."""
 _PCIE_3_GB_S, _PCIE_4_GB_S, _PCIE_5_GB_S = 12.0, 24.0, 53.0
 """What pinned copies reach over 16 lanes."""
 _OTHER_LINKS_GB_S = (
@@ -86,7 +87,7 @@ def typical_gb_s(name: str, compute_major: int | None) -> float:
         if re.search(pattern, name):
             return rate
     major = compute_major or 0
-    return _PCIE_5_GB_S if major >= _HOPPER else _PCIE_4_GB_S if major >= _AMPERE else _PCIE_3_GB_S
+    return _PCIE_5_GB_S if major >= HOPPER else _PCIE_4_GB_S if major >= AMPERE else _PCIE_3_GB_S
 
 
 def measure_link(up: Copies, down: Copies, name: str, compute_major: int | None, machine: Calibration | None) -> Link:

@@ -10,6 +10,7 @@ from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Floats, mask_of, where
 from overlapcheck.analyzers.base.ids import OpIds
 from overlapcheck.analyzers.base.intervals import Intervals
+from overlapcheck.analyzers.model.links import HOPPER
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.policies import in_force, launched_kernels, settings_made
 from overlapcheck.analyzers.model.slowdown import slowed_by_company
@@ -33,7 +34,7 @@ class Interference:
 
 def find_interference(model: Model) -> Iterator[Interference]:
     trace, ops = model.trace, model.ops
-    hopper = trace.devices.filter(pl.col("compute_major") >= 9)["device"]
+    hopper = trace.devices.filter(pl.col("compute_major") >= HOPPER)["device"]
     if not len(hopper) or not _may_have_writers(trace):
         return
     kernels = _with_domains(trace, launched_kernels(trace).filter(pl.col("device").is_in(hopper.implode())))

@@ -18,10 +18,12 @@ import numpy as np
 
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Ints, Neighbours, dense, is_any, mask_of, pick, where
+from overlapcheck.analyzers.base.ids import OpIds
 from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge, Node
+from overlapcheck.analyzers.model.recorded import TimedEdges
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
 from overlapcheck.analyzers.proposals.wait_edits import on_borrowed_stream, with_buffers
 from overlapcheck.analyzers.replay.replay import Edit
@@ -99,14 +101,27 @@ def _split(model: Model, followers: Ints, role: Role) -> Proposal:
         message = f"{sharing} share {'the default stream' if default else 'one stream'}, so they run one at a time."
         remedy = with_buffers(model, remedy_for(model.trace, REMEDIES), calls)
     dropped = model.edges_into(cut, Edge.STREAM)
+    still_awaited = _until_next_drain(model, leaders[nodes.op[cut] < 0])
     between_chunks, shown_independent = _between_narrow_chunks(model, involved)
 
     def by_outlook(outlook: Outlook) -> Edit:
         together = outlook == Outlook.BEST or (outlook == Outlook.EXPECTED and shown_independent)
-        return Edit(drop=np.r_[dropped, between_chunks] if together else dropped)
+        return Edit(drop=np.r_[dropped, between_chunks] if together else dropped, add=still_awaited)
 
-    edit = by_outlook if len(between_chunks) else Edit(drop=dropped)
+    edit = by_outlook if len(between_chunks) else Edit(drop=dropped, add=still_awaited)
     return Proposal(message, remedy, calls, involved, edit, role, assumptions=(_INDEPENDENT,))
+
+
+def _until_next_drain(model: Model, moved: OpIds) -> tuple[TimedEdges, ...]:
+    """A device-wide wait knows a stream by its last item, such as a free. It also waits for what was cut from that."""
+    if not len(moved):
+        return ()
+    nodes, process = model.nodes, model.calls.process
+    drains = where(nodes.kind == Node.DRAIN)
+    drains = drains[model.activity.calls_of(CallKind.DEVICE_SYNC)[nodes.call[drains]]]
+    following = Neighbours(drains, process[nodes.call[drains]]).after(nodes.of_op[moved], model.ops.process[moved])
+    in_time = model.ops.end[moved] <= pick(model.recorded.end, following, -np.inf)  # or it was another device's
+    return (TimedEdges.of(nodes.of_op[moved[in_time]], following[in_time], Edge.DRAIN),)
 
 
 def _between_narrow_chunks(model: Model, involved: Ints) -> tuple[Ints, bool]:

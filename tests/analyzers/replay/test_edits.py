@@ -93,3 +93,11 @@ def test_a_few_microseconds_do_not_swap_two_long_kernels():
 
     assert not swapped(10 * US)
     assert swapped(40 * US)
+
+
+def test_a_device_wait_still_includes_work_that_leaves_its_stream():
+    p = Program()
+    for _ in p.steps():
+        for _ in range(3):
+            p.chunk(1), p.call("cuMemFreeAsync", stream=1)
+    assert p.diagnose().window.predicted_ms == pytest.approx(19, rel=0.01)

@@ -13,7 +13,7 @@ from tracebuilder import Program
 
 from overlapcheck.analyzers.model.model import build_model
 from overlapcheck.analyzers.model.ordering import Edge, Node
-from overlapcheck.analyzers.pricing.findings import collect
+from overlapcheck.analyzers.pricing.hooks import proposed_fixes
 from overlapcheck.analyzers.proposals.proposals import Role
 from overlapcheck.analyzers.replay import simulation
 from overlapcheck.analyzers.replay.replay import replay
@@ -63,7 +63,7 @@ def test_the_replay_respects_every_ordering_edge(program):
 @given(programs())
 def test_every_fix_keeps_the_data_flow_and_the_event_edges(program):
     model = model_of(program)
-    fixes = [fix.proposals[0] for fix in collect(Settings(), model, "propose", model)]
+    fixes = [fix.proposals[0] for fix in proposed_fixes(model, Settings())]
     schedule = replay(model, [fix.edit_at(1) for fix in fixes if fix.role is Role.FIX])
     edges = model.edges[np.isin(model.edges.kind, (Edge.DATA, Edge.EVENT, Edge.SUBMIT))]
     assert (schedule.start[edges.target] >= schedule.end[edges.source] - 2_001).all()

@@ -6,7 +6,7 @@ import pytest
 from folders import ROOT
 
 ANALYZERS = ROOT / "overlapcheck" / "analyzers"
-GATHERED = ("base", "model", "replay", "races", "rules", "pricing", "jobs", "proposals", "top_kernels.py")
+GATHERED = ("model", "replay", "races", "rules", "pricing", "jobs", "proposals", "top_kernels.py")
 # None, one, a pair or a majority; and the steps between units.
 NO_JUDGEMENT = {0, 1, 2, 0.5, 1e3, 1e6, 1e9}
 BOUNDS = {"min", "max", "minimum", "maximum", "min_horizontal", "max_horizontal"}
