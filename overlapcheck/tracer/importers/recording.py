@@ -1,32 +1,52 @@
 """Reads an `.octrace` file, and checks that it keeps the promises that the analysis relies on."""
 
 import zipfile
+import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 import polars as pl
+from polars.exceptions import PolarsError
 
 from overlapcheck.errors import BadTraceError
 from overlapcheck.trace.model import Trace, TraceInfo
 from overlapcheck.trace.octrace import read_octrace
+from overlapcheck.trace.schema import TABLES
 from overlapcheck.tracer.importers.assemble import LATEST_NS
-from overlapcheck.tracer.importers.source import Source, expansion_limit, too_large
+from overlapcheck.tracer.importers.source import Source, expansion_limit, too_large, too_many_rows
+
+_BYTES_PER_VALUE = 8
 
 
 def read_recording(source: Source) -> Trace:
     with source.plain_file() as file:
         try:
-            with zipfile.ZipFile(file) as archive:
-                unpacked_bytes = sum(member.file_size for member in archive.infolist())
-        except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as problem:
+            _check_size(file, source)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError, PolarsError) as problem:
             raise _damaged(source) from problem
-        if unpacked_bytes > (limit := expansion_limit(source.stored)):
-            raise too_large(source.path, limit)
         trace = read_octrace(file, shown_as=source.path)
     if not all(_is_sound(each) for each in (trace, trace.race_trace) if each is not None):
         raise _damaged(source)
     return trace
+
+
+def _check_size(file: Path, source: Source) -> None:
+    """Parquet packs a million equal rows into a few bytes. Its footer counts them, so nothing is decoded here."""
+    limit = expansion_limit(source.stored)
+    with zipfile.ZipFile(file) as archive:
+        if sum(member.file_size for member in archive.infolist()) > limit:
+            raise too_large(source.path, limit)
+        rows = values = 0
+        for member in archive.namelist():
+            if member.endswith(".parquet") and (columns := TABLES.get(Path(member).stem)):
+                table = pl.scan_parquet(archive.read(member))
+                height = table.select(pl.len()).collect().item()
+                rows += height
+                values += height * max(len(columns), len(table.collect_schema()))
+    if values * _BYTES_PER_VALUE > limit:
+        raise too_many_rows(source.path, rows, limit)
 
 
 def _damaged(source: Source) -> BadTraceError:

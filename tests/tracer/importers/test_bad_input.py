@@ -111,13 +111,13 @@ def trace():
 def test_rows_are_counted_before_they_are_decoded(tmp_path, monkeypatch):
     rows = io.BytesIO()
     pl.select(start_ns=pl.repeat(1, 200_000)).write_parquet(rows)
-    with zipfile.ZipFile(tmp_path / "run.octrace", "w") as archive:
+    with zipfile.ZipFile(file := tmp_path / "run.octrace", "w") as archive:
         archive.writestr("manifest.json", "{}")
         archive.writestr("races/ops.parquet", rows.getvalue())
     (export := tmp_path / "export").mkdir()
     written(export / "StringIds.parquet", rows.getvalue())
     monkeypatch.setattr(source, "ALWAYS_ALLOWED_BYTES", 1 << 20)
-    for bomb in (export,):
+    for bomb in (file, export):
         with pytest.raises(BadTraceError, match="200,000 rows, which expand beyond the limit"):
             load_trace(bomb)
 
