@@ -59,7 +59,7 @@ class Trace:
     frames: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["frames"]))
     collections: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["collections"]))
     processes: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["processes"]))
-    untraced_steps: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["untraced_steps"]))
+    laps: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["laps"]))
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {name: getattr(self, name) for name in TABLES}

@@ -218,10 +218,11 @@ PROCESSES: Columns = {
     "cores": _INT,  # that it may use, by its affinity and its control group's quota
 }
 
-UNTRACED_STEPS: Columns = {  # steps after the capture, timed with tracing off: each from its start to the next one's
+LAPS: Columns = {  # the host's pace, from each step's start to the next: in the capture, and after it with tracing off
     "pid": _INT,
     "start_ns": _LONG,
     "end_ns": _LONG,
+    "traced": pl.Boolean(),
 }
 
 TABLES: dict[str, Columns] = {
@@ -241,5 +242,5 @@ TABLES: dict[str, Columns] = {
     "frames": FRAMES,
     "collections": COLLECTIONS,
     "processes": PROCESSES,
-    "untraced_steps": UNTRACED_STEPS,
+    "laps": LAPS,
 }

@@ -20,6 +20,7 @@
 #include "record/source.h"
 #include "record/steps.h"
 #include "record/stop.h"
+#include "record/stopwatch.h"
 #include "stacks/stacks.h"
 
 #define FLUSH_PERIOD_NS UINT64_C(100000000)
@@ -63,7 +64,8 @@ static void *flush_until_finished(void *unused) {
     for (;;) {
         if (!spool_is_open()) capture_end(); /* the disk is full: the program goes on at full speed */
         uint64_t due_ns = capture_on_time(), next_ns = now_ns() + FLUSH_PERIOD_NS;
-        bool over = capture_is_over(); /* read before the wait, in which other threads' last callbacks end */
+        /* Read before the wait, in which other threads' last callbacks end. */
+        bool over = capture_is_over() && !stopwatch_is_running();
         bool finishing = wait_until(&finish_asked, due_ns < next_ns ? due_ns : next_ns);
         stopping = over && !finishing && stop_is_asked();
         /* The last steps may still be queued. A wait would break a stream capture that is under way. */

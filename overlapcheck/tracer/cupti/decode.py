@@ -110,6 +110,7 @@ def _process_tables(
         "devices": devices.with_columns(device),
         "threads": tables.threads_table(spool),
         "overheads": tables.overheads_table(spool),
+        "laps": tables.laps_table(spool),
         "policies": tables.policies_table(spool).with_columns(device),
     }
 

@@ -41,6 +41,7 @@ class Record(IntEnum):
     SAMPLE = 15
     COLLECTION = 16
     BOUNDARY = 17
+    LAP = 18
 
 
 def _layout(*groups: str) -> np.dtype[np.void]:
@@ -83,6 +84,7 @@ LAYOUTS = {
     Record.NODE: _layout("u8 id parent file function", "i8 position", "u4 native"),
     Record.SAMPLE: _layout("i8 start_ns end_ns", "u8 node", "u4 child tid", "u1 state", "b1 holds_gil"),
     Record.COLLECTION: _layout("i8 start_ns end_ns", "u8 stack", "u4 tid generation"),
+    Record.LAP: _layout("i8 time_ns", "u4 marker traced"),
     Record.BLOCK: _layout("u8 id address", "i8 bytes time_ns", "u8 stack", "u4 tid stream", "u1 kind pool ends"),
     Record.ACCESS: _layout(
         "i8 time_ns", "u8 address", "i8 bytes rows pitch", "u8 stack", "u4 tid correlation written watched"

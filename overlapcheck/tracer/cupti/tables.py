@@ -139,6 +139,15 @@ def overheads_table(spool: Spool) -> pl.DataFrame:
     return overheads.with_columns(name=_text(spool, overheads["name"]))
 
 
+def laps_table(spool: Spool) -> pl.DataFrame:
+    """The step in which tracing was switched off is neither traced nor untraced, and is left out."""
+    laps = spool.tables[Record.LAP].filter(pl.col("marker") == pl.col("marker").last(), (pl.col("traced") == 0).any())
+    laps = laps.select(
+        start_ns="time_ns", end_ns=pl.col("time_ns").shift(-1).over("traced"), traced=pl.col("traced") > 0
+    )
+    return laps.drop_nulls()
+
+
 def policies_table(spool: Spool) -> pl.DataFrame:
     policies = spool.tables[Record.POLICY].with_columns(
         setting=_choice("setting", _SETTINGS, pl.String()),

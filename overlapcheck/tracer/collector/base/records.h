@@ -148,6 +148,11 @@ typedef struct {
     uint32_t tid, generation;
 } CollectionRecord;
 
+typedef struct {
+    uint64_t time_ns;
+    uint32_t marker, traced;
+} LapRecord; /* one step ends and the next begins */
+
 /* The rest is written by the race pass alone. */
 typedef enum {
     BLOCK_DEVICE,
@@ -214,7 +219,8 @@ typedef struct {
     X(NODE, NodeRecord, 48)                                                                                            \
     X(SAMPLE, SampleRecord, 40)                                                                                        \
     X(COLLECTION, CollectionRecord, 32)                                                                                \
-    X(BOUNDARY, BoundaryRecord, 24)
+    X(BOUNDARY, BoundaryRecord, 24)                                                                                    \
+    X(LAP, LapRecord, 16)
 
 #define RECORD_NUMBER(name, structure, bytes) RECORD_##name,
 typedef enum { RECORD_TEXT, RECORDS(RECORD_NUMBER) RECORD_TYPES } RecordType;

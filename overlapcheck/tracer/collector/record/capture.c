@@ -8,6 +8,7 @@
 
 #include "base/spool.h"
 #include "record/functions.h"
+#include "record/stopwatch.h"
 
 enum { MOST_MARKERS = 256 };
 typedef enum { WAITING, ON, OVER } Phase;
@@ -57,6 +58,12 @@ static void end(void) {
     phase = OVER;
 }
 
+/* The program is in the middle of its loop, so its next steps show what the last ones would have taken. */
+static void end_as_planned(void) {
+    if (phase == ON) stopwatch_time_untraced_steps();
+    end();
+}
+
 static void begin(bool on_schedule) {
     phase = ON;
     if (switch_tracing && !switch_tracing(true)) end();
@@ -68,7 +75,7 @@ static void begin(bool on_schedule) {
 
 static void apply_time(void) {
     if (phase == WAITING && !waits_for_a_step() && may_begin()) begin(!wanted.profiler_api);
-    if (phase == ON && now_ns() >= deadline_ns) end();
+    if (phase == ON && now_ns() >= deadline_ns) end_as_planned();
 }
 
 void capture_configure(const char *settings, const char *range_name) {
@@ -79,6 +86,7 @@ void capture_configure(const char *settings, const char *range_name) {
            &wanted.duration_ns, &wanted.skip, &wanted.steps, &wanted.profiler_api, &wanted.late);
     snprintf(wanted.range_name, sizeof wanted.range_name, "%s", range_name ? range_name : "");
     switch_tracing = NULL, profiler_started = false, deadline_ns = UINT64_MAX, steps_seen = steps_closed = 0;
+    stopwatch_reset();
     phase = WAITING;
     apply_time();
 }
@@ -124,11 +132,15 @@ static void follow_profiler_api(const Call *call) {
     pthread_mutex_unlock(&lock);
 }
 
+static bool times_steps(void) { return phase == OVER ? stopwatch_is_running() : wanted.steps || wanted.duration_ns; }
+
 bool capture_on_range_open(const char *name) {
-    if (phase == OVER || !counts_ranges() || !name || !matches(wanted.range_name, name)) return false;
+    bool wants_ranges = counts_ranges() && (phase != OVER || times_steps());
+    if (!wants_ranges || !name || !matches(wanted.range_name, name)) return false;
     pthread_mutex_lock(&lock);
     if (phase == ON || may_begin()) steps_seen++;
     if (phase == WAITING && steps_seen > wanted.skip) begin(false);
+    if (phase != WAITING && times_steps()) stopwatch_lap(RANGE_MARKER, phase == ON);
     bool counted = phase == ON && steps_seen <= wanted.skip + wanted.steps;
     pthread_mutex_unlock(&lock);
     return counted;
@@ -136,19 +148,22 @@ bool capture_on_range_open(const char *name) {
 
 void capture_on_step_closed(void) {
     pthread_mutex_lock(&lock);
-    if (++steps_closed == wanted.steps) end();
+    if (++steps_closed == wanted.steps) end_as_planned();
     pthread_mutex_unlock(&lock);
 }
 
 bool capture_counts_boundaries(void) { return phase != OVER && counts_steps() && !counts_ranges(); }
 
 void capture_on_boundary(uint32_t marker, bool is_step, bool begins_step) {
-    if (!capture_counts_boundaries() || marker >= MOST_MARKERS) return;
+    bool timed = is_step && !counts_ranges() && times_steps();
+    if (!(timed || capture_counts_boundaries()) || marker >= MOST_MARKERS) return;
     pthread_mutex_lock(&lock);
     if (phase == WAITING && may_begin()) passes[marker].before++;
-    if (phase == WAITING && is_step && passes[marker].before >= wanted.skip + begins_step && may_begin()) begin(false);
+    bool skipped_enough = counts_steps() && passes[marker].before >= wanted.skip + begins_step;
+    if (phase == WAITING && is_step && skipped_enough && may_begin()) begin(false);
     if (phase == ON) passes[marker].during++;
-    if (is_step && wanted.steps && passes[marker].during > wanted.steps) end();
+    if (timed && phase != WAITING) stopwatch_lap(marker, phase == ON);
+    if (is_step && wanted.steps && passes[marker].during > wanted.steps) end_as_planned();
     pthread_mutex_unlock(&lock);
 }
 

@@ -11,6 +11,7 @@
 #include "record/calls.h"
 #include "record/capture.h"
 #include "record/cupti_source.h"
+#include "record/stopwatch.h"
 #include "stacks/stacks.h"
 
 enum { PY_FILE_INPUT = 257, KNOWN_STACKS = 1 << 14 };
@@ -126,7 +127,7 @@ EXPORT Wanted overlapcheck_boundary(int marker, int is_step, int begins_step) {
         BoundaryRecord record = {time_ns, (uint32_t)marker, spool_thread(), stretch, is_step && !capture_is_on()};
         SPOOL(record);
     }
-    if (capture_is_over()) observing = false;
+    if (capture_is_over() && !stopwatch_is_running()) observing = false;
     return !observing ? WANTED_NO_MORE : capture_counts_boundaries() ? NEEDED_FOR_COUNTING : WANTED;
 }
 
