@@ -140,6 +140,7 @@ def _described(launches: pl.DataFrame, trace: Trace, steps: int) -> pl.DataFrame
     # Of "torch.optim.adam.Adam.step", a person needs the class and the method. A native frame is no operator.
     frame = pl.col("library_frame")
     function = pl.when(frame.str.contains(r"^\w+\.\w")).then(frame.str.replace(r"^([a-z_]\w*\.)+([A-Z]\w*\.)", "$2"))
+    function = function.str.replace(r"\._\w+(\.\w+)*\.(\w+)$", ".$2")  # private modules, as in "cupy.fft._fft.fft2"
     sites = trace.sites.select("file", "line", "code", operator=pl.coalesce("operator", function))
     compiled = pl.col("short").str.contains(r"^triton_|FusedAdam|FusedSgd")  # as fused as they will get
     return (

@@ -281,11 +281,14 @@ class Timeline:
     edges: pl.DataFrame
     """Guaranteed order between streams: source op, target op, cause (an event or the barrier)."""
     idle: pl.DataFrame
-    """device, lane, start_ns, end_ns, cause (the one that took most of the stretch)."""
+    """device, lane, start_ns, end_ns, cause (the one that took most of the stretch), and the stretch's three parts:
+    for_host_ns until a worker submits the next operation, for_order_ns with its order_cause, then the last_cause."""
     critical_path: pl.DataFrame
     """start_ns, end_ns, resource, op (null on the host), in time order."""
     replay: Callable[[Collection[int]], "Prediction"]
     """Replays the window with the fixes of these `fix_id`s."""
+    calls: pl.DataFrame | None = None
+    """call (a row of `trace.calls`), worker, cause: what an engine that waits for that worker meanwhile waits for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -295,7 +298,7 @@ class Prediction:
     time_ms: float
     spans_ns: tuple[tuple[int, int], ...]
     ops: pl.DataFrame
-    """op, start_ns, end_ns: the rows of `Timeline.ops`, in the same order."""
+    """op, start_ns, end_ns, pinned (by a fix): the rows of `Timeline.ops`, in the same order."""
     mean_ms: float | None = None
     """As `Window.mean_ms`, where `time_ms` is the median."""
 

@@ -22,6 +22,7 @@ from browsing import (
     width,
 )
 from folders import DATA
+from tracebuilder import MS, Program
 
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.reports.diagnosis.html import html_report
@@ -186,3 +187,53 @@ def test_details_open_in_view_under_sixteen_streams(open_page):
     page.mouse.click(frame["x"] + ((left + right) / 2 - start) / (end - start) * frame["width"], frame["y"] + y)
     details = page.locator(".selection").bounding_box()
     assert page.locator(".nsewdrag").bounding_box()["y"] + y < details["y"] < details["y"] + details["height"] <= 500
+
+
+def fft():
+    return html_report(diagnosed("trial/fft-slow.octrace"))
+
+
+def test_a_prediction_shows_pinned_copies_on_streams_of_their_own(shared_page):
+    page = shared_page(fft)
+    page.click("[data-action=streams]")
+    predicted = labels(page)[labels(page).index("Predicted") :]
+    assert {"new upload stream", "new download stream"} < set(predicted)
+    click_first(page, "download", "Predicted")
+    assert "pinned host memory" in selection(page) and "a new stream" in selection(page)
+    for box in page.locator("[name=fix]").all():
+        box.uncheck()
+    assert "pageable host memory" in selection(page) and not any("new" in label for label in labels(page))
+
+
+def test_an_idle_engine_gives_the_cause_at_that_moment(shared_page):
+    page = shared_page(fft)
+    page.mouse.click(*pixel(page, 5.3, row_y(page, "compute")))
+    assert "host held by a copy: cuMemcpyDtoHAsync" in selection(page) and layer(page, "selected")
+    page.mouse.click(*pixel(page, 1.5, row_y(page, "compute")))
+    assert page.inner_text(".selection h3") == "Idle: host busy outside CUDA"
+
+
+def test_migrations_close_up_inside_the_kernel_once_prefetched(open_page):
+    program = Program()
+    for _ in program.steps():
+        program.host(0.1)
+        kernel = program.kernel(10)
+        for start in range(kernel["start_ns"], kernel["start_ns"] + 9 * MS, MS):
+            fault = {
+                "kind": "migration",
+                "start_ns": start,
+                "end_ns": start + MS // 2,
+                "bytes": 4 << 20,
+                "correlation": None,
+            }
+            program.tables["ops"].append(kernel | fault)
+    page = open_page(html_report(program.diagnose()))
+
+    def last_end(name):
+        ends = sorted(x for x, _ in layer(page, "step"))
+        return max(right for left, right, _ in bars(page, name, "Predicted") if left < min(x for x in ends if x > 0))
+
+    assert 1 < last_end("migration") < last_end("compute") < 6
+    assert len([bar for bar in bars(page, "migration", "Predicted") if 0 < bar[0] < last_end("compute")]) >= 9
+    page.uncheck("[name=fix]")
+    assert 8 < last_end("migration") < last_end("compute")

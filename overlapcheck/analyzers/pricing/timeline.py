@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import polars as pl
 
-from overlapcheck.analyzers.base.arrays import Floats, Ints, Neighbours, code, mask_of, pick, where
+from overlapcheck.analyzers.base.arrays import Floats, Ints, Neighbours, code, mask_of, no_indices, pick, where
 from overlapcheck.analyzers.diagnosis import Cause, Lane, Prediction, Timeline
 from overlapcheck.analyzers.model.engines import LANES
 from overlapcheck.analyzers.model.model import Model, Steps
@@ -13,6 +13,7 @@ from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.pricing.pricing import Fix, Pricer
 from overlapcheck.analyzers.replay.critical_path import RESOURCES, CriticalPath
 from overlapcheck.analyzers.replay.usage import Usage, enum_column
+from overlapcheck.analyzers.window.activity import KERNELS
 from overlapcheck.trace.kinds import OpKind
 
 _LANE_CODES = np.array([code(LANES[kind]) for kind in OpKind], np.int8)
@@ -46,14 +47,14 @@ def build_timeline(model: Model, pricer: Pricer, fixes: Sequence[Fix], usage: Us
     )
 
     def replay(fix_ids: Collection[int]) -> Prediction:
-        schedule = pricer.schedule([fixes[number] for number in sorted(fix_ids)])
+        chosen = [fixes[number] for number in sorted(fix_ids)]
+        schedule = pricer.schedule(chosen)
         start, end = (_on_clock(model, times[model.nodes.of_op]) for times in (schedule.start, schedule.end))
-        # A migration has no place in the model, so it moves with the operation before it.
-        before = np.searchsorted(_on_clock(model, ops.start), faults["start_ns"].to_numpy(), "right") - 1
-        shift = pl.Series(pick(start - _on_clock(model, ops.start), before, 0))
-        moved = faults.select("op", pl.col("start_ns") + shift, pl.col("end_ns") + shift)
+        pinned = mask_of(np.concatenate([no_indices(), *(edit.pin for edit in pricer.edits(chosen))]), len(ops))
         steps = model.steps(schedule.start, schedule.end)
-        replayed = pl.concat([pl.DataFrame({"op": ops.row, "start_ns": start, "end_ns": end}), moved])
+        replayed = pl.DataFrame({"op": ops.row, "start_ns": start, "end_ns": end, "pinned": pinned})
+        if not faults.is_empty():
+            replayed = pl.concat([replayed, _moved_faults(model, faults, start, end)])
         return Prediction(steps.median_ns / 1e6, spans_ns(model, steps), replayed)
 
     critical = pl.DataFrame(
@@ -64,7 +65,9 @@ def build_timeline(model: Model, pricer: Pricer, fixes: Sequence[Fix], usage: Us
             "op": _rows(model, path.op),
         }
     )
-    return Timeline(pl.concat([table, migrations], how="diagonal"), _stream_edges(model), usage.idle, critical, replay)
+    return Timeline(
+        pl.concat([table, migrations], how="diagonal"), _stream_edges(model), usage.idle, critical, replay, usage.calls
+    )
 
 
 def _on_clock(model: Model, times: Floats) -> Ints:
@@ -78,9 +81,37 @@ def _rows(model: Model, ops: Ints) -> pl.Series:
 def _page_faults(model: Model) -> pl.DataFrame:
     ops = model.trace.ops
     rows = ((ops["kind"] == OpKind.MIGRATION) & ops["call"].is_null()).arg_true()
-    faults = ops[rows].select("pid", "start_ns", "end_ns", op=rows.cast(pl.Int32), tid=pl.lit(None, pl.Int64))
+    faults = ops[rows].select("pid", "device", "start_ns", "end_ns", op=rows.cast(pl.Int32), tid=pl.lit(None, pl.Int64))
     faults = faults.with_columns(instance=pl.Series(model.activity.selection.instance_of(faults)))
     return faults.filter(pl.col("instance") >= 0)
+
+
+def _moved_faults(model: Model, faults: pl.DataFrame, start_ns: Ints, end_ns: Ints) -> pl.DataFrame:
+    """A migration has no place in the model, so it moves with the kernel that began before it on its GPU.
+
+    What a kernel wins comes out of the stretch of its migrations, which then close up as in one prefetch.
+    """
+    ops = model.ops
+    times = {
+        "was_start": _on_clock(model, ops.start),
+        "was_end": _on_clock(model, ops.end),
+        "start": start_ns,
+        "end": end_ns,
+    }
+    kernels = pl.DataFrame({"device": ops.device.astype(np.int32), **times}).filter(model.activity.ops_of(*KERNELS))
+    faults = faults.join_asof(kernels, left_on="start_ns", right_on="was_start", by="device", check_sortedness=False)
+    stalls = pl.col("start_ns") < pl.col("was_end")
+    first = pl.col("start_ns").min().over("device", "was_start")
+    stretch = pl.col("end_ns").filter(stalls).max().over("device", "was_start") - first
+    won = (pl.col("was_end") - pl.col("was_start")) - (pl.col("end") - pl.col("start"))
+    scale = (1 - won / stretch.clip(1)).clip(0, 1)
+
+    def moved(name: str) -> pl.Expr:
+        inside = pl.col("start") + (first - pl.col("was_start")) + ((pl.col(name) - first) * scale).cast(pl.Int64)
+        after = pl.col(name) + (pl.col("end") - pl.col("was_end"))
+        return pl.when(stalls).then(inside).otherwise(after).fill_null(pl.col(name)).alias(name)
+
+    return faults.select("op", moved("start_ns"), moved("end_ns"), pinned=False)
 
 
 def _stream_edges(model: Model) -> pl.DataFrame:

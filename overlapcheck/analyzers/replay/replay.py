@@ -46,6 +46,8 @@ class Edit:
     """Operations that now take a whole engine, and take turns."""
     go_first: OpIds = field(default_factory=no_indices)
     """Operations that no longer queue for their engine."""
+    pin: OpIds = field(default_factory=no_indices)
+    """Copies whose host memory is now pinned. Only reports read this: the other fields hold the effect."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,7 +26,9 @@ _HOST_CAUSES = (Cause.HOST_WAIT, Cause.HOST_COPY, Cause.HOST_MEMORY, Cause.HOST_
 class Usage:
     devices: tuple[DeviceSummary, ...]
     idle: pl.DataFrame
-    """Every idle stretch with its main cause."""
+    """Every idle stretch with its main cause and its parts. See `Timeline.idle`."""
+    calls: pl.DataFrame
+    """See `Timeline.calls`."""
     causes: Ints
     """By operation: why it started no earlier. For one that waited for its submission, what the host was doing."""
 
@@ -42,15 +44,17 @@ def measure_usage(model: Model, steps: Steps) -> Usage:
             in_lane = on_device & model.activity.ops_of(*(kind for kind, its in LANES.items() if its == lane))
             if in_lane.any():
                 idle = window.without(_busy(model, in_lane))
-                totals, main_cause, next_op = _idle_causes(model, host, idle, where(in_lane))
+                totals, main_cause, next_op, parts = _idle_causes(model, host, idle, where(in_lane))
                 host_was_late = is_any(main_cause, *_HOST_CAUSES) & is_any(causes[next_op], Cause.HOST_SUBMIT)
                 causes[next_op[host_was_late]] = main_cause[host_was_late]
                 engines.append(EngineUse(lane, round(window.total_ns - idle.total_ns), totals))
-                stretches.append(_stretches(model, device, lane, idle, main_cause))
+                stretches.append(_stretches(model, device, lane, idle, main_cause).hstack(parts))
         summaries.append(_summary(model, device, on_device, window, tuple(engines)))
-    none = Intervals(np.empty(0), np.empty(0))
-    stretches = stretches or [_stretches(model, 0, Lane.COMPUTE, none, np.empty(0, np.int8))]  # host functions alone
-    return Usage(tuple(summaries), pl.concat(stretches), causes)
+    if not stretches:  # host functions alone
+        none, no_codes = np.empty(0), np.empty(0, np.int8)
+        empty = _stretches(model, 0, Lane.COMPUTE, Intervals(none, none), no_codes)
+        stretches = [empty.hstack(_parts(no_codes, none, none, no_codes, no_codes))]
+    return Usage(tuple(summaries), pl.concat(stretches), host.table(), causes)
 
 
 def _device_window(model: Model, steps: Steps, on_device: Bools) -> Intervals:
@@ -107,6 +111,18 @@ def _stretches(model: Model, device: int, lane: Lane, idle: Intervals, cause: In
     )
 
 
+def _parts(worker: Ints, for_host: Floats, for_order: Floats, order_cause: Ints, last_cause: Ints) -> pl.DataFrame:
+    return pl.DataFrame(
+        {
+            "worker": worker.astype(np.int32),
+            "for_host_ns": for_host.astype(np.float32),  # single precision, as there can be millions
+            "for_order_ns": for_order.astype(np.float32),
+            "order_cause": enum_column("order_cause", order_cause, Cause),
+            "last_cause": enum_column("last_cause", last_cause, Cause),
+        }
+    )
+
+
 class _HostStates:
     """When a worker's submitting threads were in each kind of call. Each state includes those before it."""
 
@@ -122,6 +138,17 @@ class _HostStates:
             (Cause.HOST_COPY, copying),
             (Cause.HOST_MEMORY, allocating),
             (Cause.HOST_SUBMIT, np.ones(len(calls), np.bool_)),
+        )
+
+    def table(self) -> pl.DataFrame:
+        calls = self._model.calls
+        cause = np.zeros(len(calls), np.int8)
+        for state_cause, state in reversed(self._states):
+            cause[state] = code(state_cause)
+        shown = self._submits & (calls.row >= 0)
+        worker = self._model.siblings.worker[shown].astype(np.int32)
+        return pl.DataFrame(
+            {"call": calls.row[shown], "worker": worker, "cause": enum_column("cause", cause[shown], Cause)}
         )
 
     def split(self, worker: Ints, start: Floats, end: Floats) -> Iterator[tuple[Cause, Floats]]:
@@ -140,7 +167,9 @@ class _HostStates:
         yield Cause.HOST_BUSY, end - start - so_far
 
 
-def _idle_causes(model: Model, host: _HostStates, idle: Intervals, lane: OpIds) -> tuple[dict[Cause, int], Ints, OpIds]:
+def _idle_causes(
+    model: Model, host: _HostStates, idle: Intervals, lane: OpIds
+) -> tuple[dict[Cause, int], Ints, OpIds, pl.DataFrame]:
     """An idle stretch waits for the operation that ends it: first for the host to submit it, then for its stream."""
     ops, starts = model.ops, model.starts
     following = np.searchsorted(ops.start[lane], idle.end, "left")
@@ -170,4 +199,11 @@ def _idle_causes(model: Model, host: _HostStates, idle: Intervals, lane: OpIds) 
             totals += np.bincount(causes, time, len(_CAUSES))
         np.copyto(main, causes, "unsafe", time > longest)
         np.maximum(longest, time, out=longest)
-    return {_CAUSES[n]: round(totals[n]) for n in np.argsort(-totals, kind="stable") if round(totals[n])}, main, op
+    by_cause = {_CAUSES[n]: round(totals[n]) for n in np.argsort(-totals, kind="stable") if round(totals[n])}
+    last = np.where(ended, late, code(Cause.NO_WORK))
+    return (
+        by_cause,
+        main,
+        op,
+        _parts(model.siblings.op_worker[op], submitted - idle.start, ready - submitted, ordered, last),
+    )

@@ -129,7 +129,11 @@ def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
             down_to(returns, tuning.rules.ASYNC_RETURN_NS),
         ]
         return Edit(
-            drop=staging, shorten=((lags, model.starts.launch_lag_ns),), scale=(*faster, *cheaper), fill_engine=copies
+            drop=staging,
+            shorten=((lags, model.starts.launch_lag_ns),),
+            scale=(*faster, *cheaper),
+            fill_engine=copies,
+            pin=copies,
         )
 
     uploads = model.activity.ops_of(OpKind.UPLOAD)[copies]

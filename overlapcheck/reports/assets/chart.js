@@ -63,6 +63,7 @@ class ChartView {
     this.width = this.plot.clientWidth;
     const marks = this.markTraces(colour);
     const traces = [...this.seriesTraces(colour), ...marks];
+    const padding = Math.max(0.6, labels.length / 16); // room for the outermost labels
     const layout = {
       width: this.width,
       height: 320,
@@ -76,7 +77,7 @@ class ChartView {
       plot_bgcolor: "rgba(0,0,0,0)",
       font: { family: colour("font"), color: colour("text"), size: 12 },
       xaxis: {
-        title: { text: plotlyText(xTitle) }, range: [-0.6, labels.length - 0.4], ...this.ticks(),
+        title: { text: plotlyText(xTitle) }, range: [-padding, labels.length - 1 + padding], ...this.ticks(),
         ticks: "outside", tickcolor: colour("line"), showgrid: false, zeroline: false, fixedrange: true, automargin: true,
       },
       yaxis: {

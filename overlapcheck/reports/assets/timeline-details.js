@@ -25,10 +25,11 @@ function legendEntries(traces) {
   const distinct = (table, key) => [...new Set(traces.flatMap((trace) => [...new Set(trace[table].map((item) => item[key]))]))];
   const called = distinct("calls", "tone");
   const summedCauses = traces.flatMap((trace) => Object.keys(trace.otherIdle.shares).map((key) => key.split("/")[2]));
+  const partCauses = traces.flatMap(causesOfParts);
   const groups = {
     GPU: traces[0].lanes.filter((lane) => distinct("tracks", "lane").includes(lane)).map((lane) => entry(toneOf(lane), lane)),
     Host: Object.entries(CALL_TONES).filter(([tone]) => called.includes(tone)).map(([tone, text]) => entry(tone, text)),
-    Idle: [...new Set([...distinct("idle", "cause"), ...summedCauses])].sort().map((cause) => entry(traces[0].causes[cause], cause, "idle")),
+    Idle: [...new Set([...distinct("idle", "cause"), ...partCauses, ...summedCauses])].sort().map((cause) => entry(traces[0].causes[cause], cause, "idle")),
   };
   return Object.entries(groups).flatMap(([name, entries]) => (entries.length ? [element("p", "", element("b", "", name), ...entries)] : []));
 }
@@ -68,9 +69,14 @@ function opFacts(item, trace, link) {
   return facts;
 }
 
+function idleFacts({ stretch, cause, call, length }, link) {
+  const whole = length < stretch.length && ["Whole stretch", `${duration(stretch.length)} idle, mostly: ${stretch.cause}`];
+  return [["Engine", stretch.lane], ["Why it was idle", cause, ...(call ? [": ", link(call)] : [])], whole];
+}
+
 function factsOf(item, trace, link) {
   if (item.type === "op") return opFacts(item, trace, link);
-  if (item.type === "idle") return [["Engine", item.lane], ["Why it was idle", item.cause]];
+  if (item.type === "idle") return idleFacts(item, link);
   if (item.type === "slice") return [["Matches", `${counted(item.count, "run")}, ${duration(item.time_ns)} in all, not drawn one by one`]];
   if (item.type === "path") return [["Critical path", item.label]];
   const facts = [["Thread", trace.threads[item.thread]]];

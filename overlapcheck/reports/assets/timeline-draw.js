@@ -132,8 +132,11 @@ class Columns {
 function drawIdle(sketch, row, zero) {
   const bottom = row.top + row.height;
   const columns = new Columns(sketch);
-  for (const { item } of barsBetween(row.idle, sketch.from + zero, sketch.to + zero)) {
+  const stretches = [...barsBetween(row.idle, sketch.from + zero, sketch.to + zero)].map((bar) => bar.item);
+  const detailed = (stretch) => !row.minor && stretch.length > SEAMED_PX * sketch.pixel;
+  for (const item of stretches.flatMap((stretch) => (detailed(stretch) ? partsOf(row.panel.trace, stretch) : [stretch]))) {
     const [start, end] = [item.start - zero, item.end - zero];
+    if (end < sketch.from || start > sketch.to) continue;
     if (end - start < 2 * sketch.pixel) {
       columns.add(item.tone, 0.12, start, end);
       continue;
@@ -202,6 +205,11 @@ function drawOverlays(sketch, view) {
   for (const item of view.evidence) outline(item, sketch.stroke("evidence", "text", 1.5));
   const { selected } = view;
   if (!selected) return;
+  const idleRow = selected.type === "idle" && view.layout.rows.find((row) => row.idle?.some((bar) => bar.item === selected.stretch));
+  if (idleRow) {
+    const zero = view.zero(idleRow.panel);
+    sketch.rectangle(sketch.stroke("selected", "text", 1.5), selected.start - zero, selected.end - zero, idleRow.top, idleRow.top + idleRow.height);
+  }
   const recorded = selected.recorded ?? selected;
   for (const item of [recorded, panels.at(-1).source.twins?.get(recorded)]) outline(item, sketch.stroke("selected", "text", 2.5));
   if (recorded.call) link("launch", "dot", recorded.call, recorded);

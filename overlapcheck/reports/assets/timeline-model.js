@@ -41,7 +41,7 @@ function unpackTrace(data) {
     op.waited_for = trace.ops[op.waited_for];
     if (op.call) (op.call.ops ??= []).push(op);
   }
-  for (const call of trace.calls) call.label = call.name;
+  for (const call of trace.calls) Object.assign(call, { label: call.name, tone: data.causes[call.cause] });
   for (const range of trace.ranges) Object.assign(range, { label: range.name, tone: "range" });
   for (const stretch of trace.idle) Object.assign(stretch, { label: stretch.cause, tone: data.causes[stretch.cause] });
   for (const part of trace.path) {

@@ -109,11 +109,6 @@ function groupedBy(items, keyOf) {
   return groups;
 }
 
-function idleAt(row, time) {
-  const [bar] = barsBetween(row.idle, time, time);
-  return bar?.item;
-}
-
 // The figure from top to bottom: a panel for each trace, then one for the last trace's prediction.
 function arrange(traces, { byStream, critical, ticks, narrow }) {
   const panels = traces.map((trace) => ({ trace, source: trace, title: trace.title }));

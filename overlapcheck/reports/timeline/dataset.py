@@ -9,7 +9,7 @@ import polars as pl
 
 from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.breakdown import Breakdown, break_down, op_names
-from overlapcheck.analyzers.diagnosis import Cause, Diagnosis, Finding, Lane
+from overlapcheck.analyzers.diagnosis import Cause, Diagnosis, Finding, Lane, Timeline
 from overlapcheck.reports import wording
 from overlapcheck.reports.aggregation import Bins, Span, busy_shares, detail_spans, step_spans, touches
 from overlapcheck.reports.tables import ops_table
@@ -29,6 +29,7 @@ _CALL_CAUSES = {
     Cause.UNEXPLAINED: (CallKind.OTHER, CallKind.STREAM_QUERY, CallKind.EVENT_QUERY),
 }
 _OP_FACTS = ("track", "entry", "instance", "name", "label", "stream", "bytes", "host_memory", "blocks", "block_threads")
+_IDLE_FACTS = ("device", "lane", "cause", "worker", "for_host_ns", "for_order_ns", "order_cause", "last_cause")
 _ENTRY_FACTS = ("name", "full_name", "work", "operator", "file", "line", "code", "range", "count", "time_ns")
 
 
@@ -95,9 +96,9 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
         "typical": typical,
         "slowest": slowest,
         "ops": _op_columns(kept_ops, op_index, call_index, origin),
-        "calls": _call_columns(kept_calls, origin),
+        "calls": _call_columns(kept_calls, timeline, origin),
         "ranges": timed_columns(ranges.filter(keep), origin, "thread", "row", "name"),
-        "idle": timed_columns(idle.filter(keep).sort("start_ns"), origin, "device", "lane", "cause"),
+        "idle": timed_columns(idle.filter(keep).sort("start_ns"), origin, *_IDLE_FACTS),
         "path": timed_columns(timeline.critical_path.filter(keep), origin, "resource"),
         "edges": [
             [op_index[source], op_index[target]]
@@ -169,11 +170,15 @@ def _other_runs(ops: pl.DataFrame, extent: Span) -> dict[str, Any]:
     }
 
 
-def _call_columns(calls: pl.DataFrame, origin_ns: int) -> dict[str, Any]:
-    """A call takes the colour of the idle cause that it can be."""
-    tones = {str(kind): cause.name.lower() for cause, kinds in _CALL_CAUSES.items() for kind in kinds}
-    tone = pl.col("kind").cast(pl.String).replace_strict(tones, default=Cause.HOST_SUBMIT.name.lower())
-    return timed_columns(calls.with_columns(tone=tone), origin_ns, "thread", "row", "name", "tone", "site", "result")
+def _call_columns(calls: pl.DataFrame, timeline: Timeline, origin_ns: int) -> dict[str, Any]:
+    """A call takes the colour of the idle cause that it is, or on a thread that submits nothing, that it could be."""
+    assert timeline.calls is not None
+    known = timeline.calls.filter(among("call", calls["call"].to_list())).cast({"call": calls["call"].dtype})
+    by_kind = {str(kind): str(cause) for cause, kinds in _CALL_CAUSES.items() for kind in kinds}
+    possible = pl.col("kind").cast(pl.String).replace_strict(by_kind, default=str(Cause.HOST_SUBMIT))
+    calls = calls.join(known, "call", "left", maintain_order="left")
+    calls = calls.with_columns(cause=pl.coalesce(pl.col("cause").cast(pl.String), possible))
+    return timed_columns(calls, origin_ns, "thread", "row", "name", "worker", "cause", "site", "result")
 
 
 def _sites(sites: pl.DataFrame, used: pl.Series) -> dict[str, dict[str, Any]]:

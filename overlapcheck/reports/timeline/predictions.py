@@ -65,7 +65,7 @@ def predictions(
             {
                 "timeMs": prediction.time_ms,
                 "steps": shifted(step_spans(spans, [prediction.time_ms] * len(spans)), origin_ns),
-                "ops": {**timed_columns(detailed, origin_ns), "op": [op_index[op] for op in detailed["op"]]},
+                "ops": {**timed_columns(detailed, origin_ns, "pinned"), "op": [op_index[op] for op in detailed["op"]]},
                 "otherOps": busy_shares(others, "track", bins, origin_ns),
                 "movedTracks": _moved_tracks(detailed),
             }
