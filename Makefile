@@ -11,7 +11,7 @@ COMPILED := $(shell find overlapcheck/analyzers -name "*.pxd")
 C_SOURCES := $(shell find overlapcheck/tracer/collector -name "*.[ch]")
 BUILT_FROM := pyproject.toml setup.py $(C_SOURCES) $(COMPILED) $(COMPILED:.pxd=.py)
 
-.PHONY: demo test test-sanitized lint
+.PHONY: demo test test-sanitized lint wheel
 
 demo: $(VENV)/.installed
 	$(BIN)/overlapcheck demo
@@ -30,6 +30,14 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	npx --yes --package typescript@5.9.3 tsc -p overlapcheck/reports/assets/jsconfig.json
+
+# Built from a source archive, so that nothing of this folder's earlier builds gets in. auditwheel refuses a wheel that
+# needs a library outside the manylinux set, and tags it with the oldest glibc that it can run on.
+wheel: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check auditwheel build patchelf
+	rm -rf build/wheel
+	OVERLAPCHECK_PORTABLE_BUILD=1 $(BIN)/python -m build --outdir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "overlapcheck needs Python 3.11 or later. Name it: make PYTHON=/path/to/python"; exit 1; }

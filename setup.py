@@ -13,6 +13,8 @@ COLLECTOR_SOURCES = Path("overlapcheck/tracer/collector")
 HEADERS = ("cuda.h", "cupti.h", "crt/host_defines.h", "nvtx3/nvToolsExt.h")
 # For development and CI: a warning is an error, and the installation fails if the collector does not build.
 STRICT = os.environ.get("OVERLAPCHECK_STRICT_BUILD") == "1"
+# For `make wheel`: every part must build, and against Python's stable ABI, so that one wheel serves 3.11 and later.
+PORTABLE = os.environ.get("OVERLAPCHECK_PORTABLE_BUILD") == "1"
 WARNINGS = ["-Wall", "-Wextra", *(["-Werror"] if STRICT else [])]
 DIRECTIVES = {"boundscheck": False, "wraparound": False, "cdivision": True, "annotation_typing": False}
 
@@ -41,7 +43,7 @@ def collector() -> list[Extension]:
         # NVTX unloads a tool that it finds no use for, while the driver may still be calling it.
         extra_link_args=["-pthread", "-Wl,-z,nodelete"],
         libraries=["dl"],
-        optional=not STRICT,
+        optional=not (STRICT or PORTABLE),
     )
     return [extension]
 
@@ -55,7 +57,9 @@ def compiled_analyzers() -> list[Extension]:
             [str(path)],
             depends=[str(path.with_suffix(".pxd"))],
             extra_compile_args=[] if sys.platform == "win32" else ["-O2", "-g0"],
-            optional=True,
+            define_macros=[("Py_LIMITED_API", "0x030B0000")] if PORTABLE else [],
+            py_limited_api=PORTABLE,
+            optional=not PORTABLE,
         )
         for path in modules
     ]
@@ -68,19 +72,32 @@ class BuildNativeParts(build_ext):
             return os.path.join(*fullname.split(".")) + ".so"
         return super().get_ext_filename(fullname)
 
+    def build_extensions(self) -> None:
+        if PORTABLE:  # a Python from pyenv or conda would add its own folder to where libraries are looked for
+            self.compiler.linker_so = [word for word in self.compiler.linker_so if not word.startswith("-Wl,-rpath")]
+        super().build_extensions()
+
     def build_extension(self, extension: Extension) -> None:
         if extension.sources[0].endswith(".py"):
             try:
                 from Cython.Build import cythonize
                 from Cython.Compiler.Errors import CompileError
             except ImportError:
+                if not extension.optional:
+                    raise
                 return self.warn(f"{extension.name} stays plain Python: Cython is not installed")
             try:
                 [translated] = cythonize([extension], build_dir="build/cython", compiler_directives=DIRECTIVES)
             except CompileError:
+                if not extension.optional:
+                    raise
                 return self.warn(f"{extension.name} stays plain Python: Cython could not translate it")
             extension.sources = translated.sources
         return super().build_extension(extension)
 
 
-setup(ext_modules=collector() + compiled_analyzers(), cmdclass={"build_ext": BuildNativeParts})
+setup(
+    ext_modules=collector() + compiled_analyzers(),
+    cmdclass={"build_ext": BuildNativeParts},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}} if PORTABLE else {},
+)

@@ -155,7 +155,7 @@ def _fit_duplex(copies: Copies) -> Estimate | None:
         or fraction.mean() < tuning.model.DUPLEX_FIT_OVERLAP_SHARE
     ):
         return None
-    (rate, duplex_rate), *_ = np.linalg.lstsq(np.c_[alone_ns, both_ns] / size[:, None], np.ones(len(size)))
+    (rate, duplex_rate), *_ = np.linalg.lstsq(np.c_[alone_ns, both_ns] / size[:, None], np.ones(len(size)), rcond=None)
     if rate <= 0:
         return None
     return _around(float(np.clip(duplex_rate / rate, tuning.model.SLOWEST_DUPLEX_SHARE, 1)), 0.04, 0.06, most=1)
