@@ -29,7 +29,7 @@ _SIGNATURES = {
     Format.NSYS_REPORT: rb"NVIDIA Tegra Profiler Report",
     Format.NSYS_SQLITE: rb"SQLite format 3\x00",
     Format.NSYS_JSON: (
-        rb'\s*\{ ?("data": ?\[["\]]|"Type": ?\d|"type": ?"(String|Stream|ThreadName)"'
+        rb'\s*\{ ?(("files": ?\[\], ?)?"data": ?\[["\]]|"Type": ?\d|"type": ?"(String|Stream|ThreadName)"'
         rb'|[^\n{}]{0,4000}"table": ?"(StringIds|ThreadNames|[A-Z_]{8,})")'
     ),
     Format.PYTORCH: rb'\s*(\{\s*["}]|\[\s*[\[\]{"]|\[[\d\s.]+[,\]])',

@@ -229,3 +229,9 @@ def test_a_view_in_a_tables_place_is_never_run(tmp_path):
     endless = "WITH RECURSIVE n(start) AS (SELECT 1 UNION ALL SELECT start + 1 FROM n) SELECT * FROM n"
     trace = load_trace(edited_export(tmp_path, f"DROP TABLE {KERNEL}; CREATE VIEW {KERNEL} AS {endless}"))
     assert set(trace.ops["kind"]) == {"h2d", "d2h"}
+
+
+def test_json_lines_that_another_tool_wrote_back(tmp_path):
+    records = [json.loads(line, parse_int=float) for line in unpacked(JSON_LINES).splitlines()]
+    lines = [json.dumps(dict(reversed(record.items()))) for record in records]
+    assert_same(load_trace(written(tmp_path / "export.json", "\n".join(lines))), load_trace(JSON_LINES))

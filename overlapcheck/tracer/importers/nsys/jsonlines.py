@@ -6,6 +6,7 @@
 import base64
 import codecs
 import itertools
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from overlapcheck.tracer.importers.source import Source
 MAX_LINE_BYTES = 512 << 20
 """One line holds every string of the report."""
 
+_WHOLE = re.compile(r"(-?[0-9]{1,20})\.0+")
 _BATCH_ROWS = 1 << 15
 _API_CLASSES, _OVERHEAD_CLASS = ("0", "1", "67"), "3"  # runtime, driver, and a call with a backtrace
 _PAYLOAD_HEAD, _PYTHON_FRAME = struct.Struct("<12xI"), struct.Struct("<QQi4x")
@@ -88,7 +90,7 @@ def read_json_lines(source: Source) -> Trace:
 
 
 def _records(file: IO[bytes], source: Source) -> Iterator[_Row]:
-    decoder = msgspec.json.Decoder(_Row)
+    decoder = msgspec.json.Decoder(_Row, float_hook=_number)
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
         if line.isspace():
             continue
@@ -102,6 +104,12 @@ def _records(file: IO[bytes], source: Source) -> Iterator[_Row]:
                 f"{source.path} is an nsys JSON export that is damaged or cut short at line {number:,}. "
                 "Copy it again, or export it again."
             ) from problem
+
+
+def _number(text: str) -> int | float:
+    """nsys writes integers only, but a tool that filters the export may write 12 back as 12.0."""
+    whole = _WHOLE.fullmatch(text)
+    return int(whole[1]) if whole else float(text)
 
 
 def _rows(record: _Row, number: int) -> Iterator[tuple[str, _Row]]:
