@@ -41,7 +41,9 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 def cannot_write(path: Path, problem: OSError) -> OverlapcheckError:
     if lacks_disk(problem):
-        return OverlapcheckError(f"Cannot write {path}: its disk is full. Free some space, or choose another place.")
+        return OverlapcheckError(
+            f"Cannot write {path}: its disk is full ({problem.strerror}). Free some space, or choose another place."
+        )
     if problem.errno == errno.ELOOP:
         return OverlapcheckError(f"Cannot write {path}: it leads into a loop of symbolic links. Choose another name.")
     return OverlapcheckError(

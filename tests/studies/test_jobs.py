@@ -130,6 +130,7 @@ def test_an_archive_of_ranks_names_its_gaps_and_what_was_skipped(folder, tmp_pat
     assert_merged(result := json.loads(capsys.readouterr().out))
     assert result["ranks"][2]["file"] == f"{archive}/rank5.sqlite.xz"
     assert result["failures"][0]["reason"].startswith(f"{archive}/rank3.qdstrm is an unfinished nsys capture")
+    assert result["skipped"] == [{"file": f"{archive}/config.json", "reason": "not a trace"}]
     assert result["caveats"][0].startswith("There is no trace of ranks 2, 4,")
     assert result["caveats"][1] == "Skipped config.json (not a trace)."
 

@@ -124,6 +124,7 @@ def json_job(job: Job) -> str:
                 for each in job.stragglers
             ],
             "failures": [asdict(failure) for failure in job.failures],
+            "skipped": [asdict(each) for each in job.skipped],
         }
     )
 
