@@ -132,10 +132,10 @@ def _other_kinds(main: _Marker, markers: Sequence[_Marker], submitted_ns: Times)
     step_size = np.median(main.within(submitted_ns))
     for marker in markers:
         trains = marker.kind == OPTIMIZER and len(marker.start_ns) > MOST_WARM_UP_STEPS
-        began_in_start_up = marker.passes_ns[-1] < main.passes_ns[0] and not trains
-        if marker is main or main.number in marker.inside or _is_part_of(main, marker) or began_in_start_up:
+        if marker is main or main.number in marker.inside or _is_part_of(main, marker):
             continue
-        apart = marker.only(marker.within(main.passes_ns) == 0)
+        after_start_up = (marker.start_ns > main.passes_ns[0]) | trains
+        apart = marker.only(after_start_up & (marker.within(main.passes_ns) == 0))
         for earlier in kinds:
             apart = apart.without(earlier)
         is_a_loop = len(apart.start_ns) >= max(FEWEST_STEPS, len(marker.start_ns) / 2)

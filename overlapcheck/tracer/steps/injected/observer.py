@@ -37,12 +37,19 @@ class Recorder(Protocol):
     def describe(self, marker: int, description: Mapping[str, object]) -> None: ...
 
 
+class _Function:
+    def __init__(self, code: CodeType) -> None:
+        self.code = code  # which keeps its id from being used again
+        self.is_below_a_step, self.can_hold_the_loop = places.is_below_a_step(code), places.can_hold_the_loop(code)
+        self.loops = loops_of(code) if self.can_hold_the_loop else []
+
+
 class Observer:
     def __init__(self, recorder: Recorder, step_at: str | None) -> None:
         self._recorder, self._choice = recorder, Choice()
         self._probes = make_probes(recorder.boundaries_missed)
         self._markers = 0
-        self._functions: dict[int, tuple[CodeType, list[Loop] | None]] = {}
+        self._functions: dict[int, _Function] = {}
         self._loops: dict[tuple[int, int], Marker] = {}
         self._never_rivals: set[Marker] = set()
         self._only_make_data: set[Marker] = set()
@@ -98,12 +105,12 @@ class Observer:
         around: list[Marker] = []
         launching: FrameType | None = None
         for depth, frame in enumerate(stack):
-            loops = self._loops_in(frame.f_code)
-            if loops is None:
+            function = self._function(frame.f_code)
+            if function.is_below_a_step:
                 launching = None
                 break
-            launching = frame if places.can_hold_the_loop(frame.f_code) else launching
-            for loop in loops:
+            launching = frame if function.can_hold_the_loop else launching
+            for loop in function.loops:
                 if loop.first <= frame.f_lasti <= loop.last and (
                     found := self._watch(loop, stack[: depth + 1], around)
                 ):
@@ -113,12 +120,10 @@ class Observer:
                 self._only_make_data.remove(marker)
                 marker.doubtful = False
 
-    def _loops_in(self, code: CodeType) -> list[Loop] | None:
-        """None where neither this function nor any that it calls can hold the step's loop."""
+    def _function(self, code: CodeType) -> _Function:
         if id(code) not in self._functions:
-            loops = loops_of(code) if places.can_hold_the_loop(code) else []
-            self._functions[id(code)] = code, None if places.is_below_a_step(code) else loops
-        return self._functions[id(code)][1]
+            self._functions[id(code)] = _Function(code)
+        return self._functions[id(code)]
 
     def _watch(self, loop: Loop, stack: Sequence[FrameType], around: Sequence[Marker]) -> Marker | None:
         code = stack[-1].f_code

@@ -3,13 +3,17 @@
 import linecache
 import os
 import re
+import sys
 from types import CodeType
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
-_GPU_LIBRARIES = re.compile(r"/(torch|jax|cupy|cupyx|pycuda|numba|numpy|nvtx|tqdm)/")
-# Whatever these call is a layer, a compiler's trace or a weight being loaded.
-_BELOW_A_STEP = re.compile(r"/(torch/(nn|optim|autograd|_dynamo|_inductor|_functorch)|jax/_src|flax|triton)/")
+_GPU_LIBRARIES = ("torch", "jax", "cupy", "cupyx", "pycuda", "numba", "numpy", "nvtx", "tqdm")
+# Whatever these call is a layer, or is being traced by a compiler.
+_BELOW_A_STEP = (
+    *(f"torch.{part}" for part in ("nn", "optim", "autograd", "_dynamo", "_inductor", "_functorch")),
+    *("jax._src", "flax", "triton"),
+)
 _LOADS_A_MODEL = {"from_pretrained", "load_state_dict", "load_model", "load_weights"}
 _GENERATES_TOKENS = "/transformers/generation/utils.py"
 _DECODING_METHODS = {"_sample", "_beam_search", "_assisted_decoding", "_greedy_search", "greedy_search", "sample"}
@@ -18,8 +22,7 @@ _MAKES_DATA = re.compile(r"\b(rand\w*|zeros\w*|ones\w*|empty\w*|full|arange|norm
 
 
 def is_below_a_step(code: CodeType) -> bool:
-    in_library = _BELOW_A_STEP.search(code.co_filename) and is_installed(code)
-    return bool(in_library) or code.co_name in _LOADS_A_MODEL
+    return _lies_in(code, _BELOW_A_STEP) or code.co_name in _LOADS_A_MODEL
 
 
 def is_installed(code: CodeType) -> bool:
@@ -27,10 +30,16 @@ def is_installed(code: CodeType) -> bool:
 
 
 def can_hold_the_loop(code: CodeType) -> bool:
-    file = code.co_filename
-    if is_installed(code):
-        return not _GPU_LIBRARIES.search(file)
-    return not file.startswith((_STANDARD_LIBRARY, "<frozen", os.path.dirname(__file__)))
+    if _lies_in(code, _GPU_LIBRARIES):
+        return False
+    ours_or_pythons = (_STANDARD_LIBRARY, "<frozen", os.path.dirname(__file__))
+    return is_installed(code) or not code.co_filename.startswith(ours_or_pythons)
+
+
+def _lies_in(code: CodeType, packages: tuple[str, ...]) -> bool:
+    """By where they were imported from, because users name their own folders `jax` and `torch` too."""
+    files = (getattr(sys.modules.get(package), "__file__", None) for package in packages)
+    return code.co_filename.startswith(tuple(os.path.dirname(file) + os.sep for file in files if file))
 
 
 def generates_tokens(code: CodeType) -> bool:
