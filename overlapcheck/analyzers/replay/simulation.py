@@ -51,7 +51,11 @@ class Simulation:
         self.unfired = _zeros(nodes, np.int32)
         self.resolved = _zeros(nodes, np.int32)
         self.arriving = _zeros(ops, np.int32)  # a binary heap by start time
+        # Each engine has a stretch of `waiting` to itself, which is a binary heap by order. A program with a new stream
+        # for each chunk has all of its chunks waiting at once.
         self.waiting = _zeros(ops, np.int32)
+        self.first_waiting = _zeros(engines, np.int32)
+        self.queued = _zeros(engines, np.int32)
         self.running = _zeros(ops, np.int32)
         self.work_left = _zeros(ops, np.float64)
         self.slots_used = _zeros(engines, np.float64)
@@ -66,6 +70,7 @@ class Simulation:
             self._run()
 
     def _run(self) -> None:
+        self._share_out_waiting()
         for edge in range(len(self.target)):
             if self.active[edge]:
                 self.unfired[self.target[edge]] += 1
@@ -87,6 +92,13 @@ class Simulation:
                 self._advance(finish)
                 self._finish(soonest)
             self._cascade()
+
+    def _share_out_waiting(self) -> None:
+        for op in range(len(self.engine)):
+            if self.engine[op] >= 0:
+                self.first_waiting[self.engine[op] + 1] += 1
+        for engine in range(1, len(self.first_waiting)):
+            self.first_waiting[engine] += self.first_waiting[engine - 1]
 
     def _cascade(self) -> None:
         while self.resolved_count:
@@ -132,8 +144,7 @@ class Simulation:
             if not self.waiting_count:
                 return
         else:
-            self.waiting[self.waiting_count] = node
-            self.waiting_count += 1
+            self._enqueue(self.engine[self.op[node]], node)
         self._admit(self.engine[self.op[node]], -1)
 
     def _begin(self, node: int, delay: float) -> None:
@@ -165,33 +176,57 @@ class Simulation:
             self._admit(engine, node)
 
     def _admit(self, engine: int, freed_by: int) -> None:
-        while True:
-            best = -1
-            for place in range(self.waiting_count):
-                op = self.op[self.waiting[place]]
-                if self.engine[op] == engine and (best < 0 or self.order[op] < self.order[self.op[self.waiting[best]]]):
-                    best = place
-            if best < 0:
-                return
-            node = self.waiting[best]
+        while self.queued[engine]:
+            node = self.waiting[self.first_waiting[engine]]
             op = self.op[node]
             if self.users[engine] and self.slots_used[engine] + self.slots[op] > self.full:
                 return
             if freed_by >= 0:
-                if self._better_is_arriving(op):
+                if self._better_is_arriving(op, 0):
                     return
                 self.because[node] = freed_by
-            self.waiting_count -= 1
-            self.waiting[best] = self.waiting[self.waiting_count]
+            self._dequeue(engine)
             self._begin(node, self.turnaround[op] if freed_by >= 0 else 0.0)
 
-    def _better_is_arriving(self, op: int) -> bool:
-        for place in range(self.arriving_count):
-            other = self.op[self.arriving[place]]
-            soon = self.start[self.arriving[place]] <= self.now + self.turn_kept_ns
-            if soon and self.engine[other] == self.engine[op] and self.order[other] < self.order[op]:
-                return True
-        return False
+    def _better_is_arriving(self, op: int, place: int) -> bool:
+        """Searches the heap from `place` down. Whatever lies below a late arrival is later still."""
+        if place >= self.arriving_count or self.start[self.arriving[place]] > self.now + self.turn_kept_ns:
+            return False
+        other = self.op[self.arriving[place]]
+        if self.engine[other] == self.engine[op] and self.order[other] < self.order[op]:
+            return True
+        return self._better_is_arriving(op, 2 * place + 1) or self._better_is_arriving(op, 2 * place + 2)
+
+    def _goes_first(self, node: int, other: int) -> bool:
+        if self.order[self.op[node]] != self.order[self.op[other]]:
+            first: bool = self.order[self.op[node]] < self.order[self.op[other]]
+        else:
+            first = node < other
+        return first
+
+    def _enqueue(self, engine: int, node: int) -> None:
+        root, place = self.first_waiting[engine], self.queued[engine]
+        self.queued[engine] += 1
+        self.waiting_count += 1
+        while place and self._goes_first(node, self.waiting[root + (place - 1) // 2]):
+            self.waiting[root + place] = self.waiting[root + (place - 1) // 2]
+            place = (place - 1) // 2
+        self.waiting[root + place] = node
+
+    def _dequeue(self, engine: int) -> None:
+        self.queued[engine] -= 1
+        self.waiting_count -= 1
+        root, count = self.first_waiting[engine], self.queued[engine]
+        last, place = self.waiting[root + count], 0
+        while 2 * place + 1 < count:
+            child = 2 * place + 1
+            if child + 1 < count and self._goes_first(self.waiting[root + child + 1], self.waiting[root + child]):
+                child += 1
+            if not self._goes_first(self.waiting[root + child], last):
+                break
+            self.waiting[root + place] = self.waiting[root + child]
+            place = child
+        self.waiting[root + place] = last
 
     def _sooner(self, node: int, other: int) -> bool:
         if self.start[node] != self.start[other]:
