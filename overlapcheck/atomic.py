@@ -18,6 +18,9 @@ from overlapcheck.exhaustion import lacks_disk
 _MOST_LINKS = 40  # as Linux follows
 _STANDARD_ERROR = 2
 
+draft_register: Path | None = None
+"""A folder that gets a link to each draft, so that a supervisor can remove those of a process that it had to kill."""
+
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
@@ -88,6 +91,9 @@ def _write_through(descriptor: int) -> BinaryIO:
 @contextmanager
 def _replace(target: Path) -> Iterator[BinaryIO]:
     draft = target.with_name(f".overlapcheck-{secrets.token_hex(6)}.part")
+    if draft_register is not None:
+        with suppress(OSError):
+            (draft_register / draft.name).symlink_to(draft)
     try:
         with draft.open("xb") as file:
             yield file

@@ -13,15 +13,17 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from types import FrameType
 from typing import IO
 
+from overlapcheck import atomic
 from overlapcheck.cli.streams import divert_native_output, pass_on_native_output
 from overlapcheck.errors import OverlapcheckError
 from overlapcheck.exhaustion import MORE_MEMORY, OUT_OF_MEMORY, says_out_of_memory
 
-_GRACE_S = 5
-"""For the child to remove a half-written file. It needs far less, unless native code holds it."""
+_GRACE_S = 0.7
+"""For the child to end its workers. Then it is killed, so that Ctrl-C acts within a second even in native code."""
 _PR_SET_PDEATHSIG = 1
 
 
@@ -75,7 +77,7 @@ def supervise(command: Callable[[], None]) -> None:
         try:
             held = stack.enter_context(_nameless_file())
             scratch = tempfile.mkdtemp(prefix="overlapcheck-")
-            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+            stack.callback(_clean_up, Path(scratch))
             child = os.fork()
         except OSError:  # a plain trace needs no temporary folder
             stack.close()
@@ -84,6 +86,7 @@ def supervise(command: Callable[[], None]) -> None:
         if child == 0:
             stack.pop_all()  # the parent cleans up
             os.environ["TMPDIR"] = tempfile.tempdir = scratch
+            atomic.draft_register = Path(scratch)
             _end_with_parent()
             sys.stderr = sys.__stderr__ = divert_native_output(held)  # type: ignore[misc, assignment]
             with unwinding_on("SIGINT", "SIGTERM", "SIGHUP"):
@@ -103,6 +106,13 @@ def _nameless_file() -> IO[bytes]:
     return tempfile.TemporaryFile()
 
 
+def _clean_up(scratch: Path) -> None:
+    for link in scratch.glob(".overlapcheck-*.part"):
+        with suppress(OSError):
+            link.readlink().unlink()
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
 def _end_with_parent() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
@@ -116,7 +126,7 @@ def _wait(child: int, stops: list[signal.Signals], mask: set[int | signal.Signal
         with suppress(ProcessLookupError):
             os.kill(child, signal.SIGKILL if number == signal.SIGALRM else number)
         if not received:
-            signal.alarm(_GRACE_S)
+            signal.setitimer(signal.ITIMER_REAL, _GRACE_S)
         received.append(number)
 
     for number in (*stops, signal.SIGALRM):

@@ -74,6 +74,14 @@ def test_a_signal_leaves_no_part_file_or_copy(tmp_path, command, number, status)
     assert (process.communicate()[1], process.returncode, left_in(tmp_path)) == (b"", status, ["tmp"])
 
 
+def test_ctrl_c_does_not_wait_for_native_code(tmp_path):
+    deaf = "    signal.signal(signal.SIGINT, signal.SIG_IGN); print(flush=True); signal.pause()"
+    process = start_stand_in(tmp_path, "with atomic_write(Path('out')):", deaf)
+    process.stdout.readline()
+    os.killpg(process.pid, signal.SIGINT)
+    assert (process.communicate(timeout=30)[1], process.returncode, left_in(tmp_path)) == (b"", 130, ["tmp"])
+
+
 def test_stopping_a_job_ends_its_workers_and_their_nsys(tmp_path):
     for rank in (0, 1):
         written(tmp_path / f"rank{rank}.nsys-rep", b"NVIDIA Tegra Profiler Report 36398880.\n")
