@@ -10,6 +10,7 @@ from overlapcheck.trace.schema import RANGES
 from overlapcheck.tracer.importers.assemble import PROGRAM_COSTS, assemble, has_usable_times, legacy_streams
 from overlapcheck.tracer.importers.nsys.activity import read_calls, read_ops
 from overlapcheck.tracer.importers.nsys.backtraces import PYTHON_DOMAIN, place_calls
+from overlapcheck.tracer.importers.nsys.directives import place_directives
 from overlapcheck.tracer.importers.nsys.export import Export
 from overlapcheck.tracer.importers.nsys.ids import Strings, pid_of, tid_of
 from overlapcheck.tracer.importers.nsys.target import read_devices, read_streams
@@ -64,6 +65,7 @@ def read_export(export: Export, form: str) -> Trace:
     )
     python_domains = marks.filter(eventType=_DOMAIN_EVENT, name=PYTHON_DOMAIN)["domainId"].drop_nulls().to_list()
     calls, sites = place_calls(export, strings, calls, python_domains)
+    calls, sites = place_directives(export, strings, calls, ops, sites)
     last_ns = max(table.select(pl.col("end_ns").filter(has_usable_times()).max()).item() or 0 for table in (calls, ops))
     tables = {
         "ranges": _ranges(marks, last_ns),
