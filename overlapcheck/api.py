@@ -105,15 +105,16 @@ def analyze(
     ignore: Iterable[str] = (),
     nsys: StrPath | None = None,
     ncu: StrPath | None = None,
+    kind: int = 1,
 ) -> Result:
     """Diagnoses a trace, as `overlapcheck analyze` does. Bad input raises `OverlapcheckError`.
 
     `path` is one trace, or a list of the `nsys stats` reports of one capture.
     `range` names the range that marks one step, and `whole` judges the entire trace. With neither,
     `[tool.overlapcheck]` or else the trace decides. `ignore` lists rules to leave out. `ncu` is Nsight Compute's
-    CSV for the same program.
+    CSV for the same program. Where the steps are of several kinds, `kind` is the number of the one to report on.
     """
-    settings = load_config().settings(range, whole, ignore)
+    settings = replace(load_config().settings(range, whole, ignore), kind=kind)
     paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
     if not paths:
         raise OverlapcheckError("The list of paths is empty. Pass a trace.")

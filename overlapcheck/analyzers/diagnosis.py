@@ -180,6 +180,7 @@ class StepKind:
     verdict: Verdict
     headline: str
     findings: tuple[Finding, ...]
+    name: str = ""
 
     @property
     def instances(self) -> int:
@@ -215,6 +216,8 @@ class Window:
     margins: Margins | None = None
     kind: int = 1
     other_kinds: tuple[StepKind, ...] = ()
+    name: str = ""
+    """What the instances are, without their number: 'range "step"' or "optimizer step"."""
 
     @property
     def slowest(self) -> int | None:

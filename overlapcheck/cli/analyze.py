@@ -17,6 +17,7 @@ def analyze(
     ],
     range_name: options.RangeOption = None,
     whole: options.WholeOption = False,
+    kind: options.KindOption = 1,
     ignore: options.IgnoreOption = None,
     json: options.JsonOption = None,
     html: options.HtmlOption = None,
@@ -51,6 +52,7 @@ def analyze(
         request = make_request(
             range_name=range_name,
             whole=whole,
+            kind=kind,
             ignore=ignore,
             json=json,
             html=html,

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rich.console import Console, RenderableType
@@ -54,6 +54,7 @@ def make_request(
     *,
     range_name: str | None = None,
     whole: bool = False,
+    kind: int = 1,
     ignore: Sequence[str] | None = None,
     json: Path | None = None,
     html: Path | None = None,
@@ -66,7 +67,7 @@ def make_request(
     config = load_config()
     check_outputs([path for path in (json, html, markdown) if path is not None], inputs)
     gate = Severity(fail_on) if fail_on else config.fail_on
-    settings = config.settings(range_name, whole, ignore or ())
+    settings = replace(config.settings(range_name, whole, ignore or ()), kind=kind)
     return Request(settings, json, html, markdown, gate, verbose, inputs[0].name if inputs else None)
 
 

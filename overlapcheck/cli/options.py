@@ -17,9 +17,14 @@ class Gate(StrEnum):
 
 RangeOption = Annotated[
     str | None,
-    typer.Option("--range", metavar="NAME", help="The NVTX range or PyTorch annotation that marks one step."),
+    typer.Option(
+        "--range", metavar="NAME", help="The NVTX range or PyTorch annotation that marks one step; * matches any text."
+    ),
 ]
 WholeOption = Annotated[bool, typer.Option("--whole", help="Judge the entire trace, start-up included.")]
+KindOption = Annotated[
+    int, typer.Option("--kind", min=1, metavar="N", help="Where the steps are of several kinds, the one to report on.")
+]
 IgnoreOption = Annotated[
     list[str] | None,
     typer.Option("--ignore", metavar="RULE", help="Leave a rule out of the findings and the prediction. Repeatable."),

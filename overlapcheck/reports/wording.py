@@ -1,5 +1,6 @@
 """The sentences that the terminal, Markdown and HTML reports share. They are plain text: each report escapes them."""
 
+import statistics
 from collections import Counter
 from dataclasses import dataclass
 
@@ -14,13 +15,17 @@ from overlapcheck.analyzers.diagnosis import (
     Location,
     Participant,
     Severity,
+    StepKind,
     Verdict,
+    Window,
 )
 from overlapcheck.reports.text import duration_ms, duration_pair, percent, shortened
 from overlapcheck.trace.kinds import Lack
 
+STEP_TIMES = "Step times"
 _GRAVE_LACKS = (Lack.GPU_ACTIVITY, Lack.API_CALLS, Lack.EVENT_EDGES)
 _MOST_LEADING_NOTES = 2
+_LEAST_SHOWN_SHARE = 0.05
 _LIMITS = {"h2d": "uploads", "d2h": "downloads", "host": "the host"}
 
 
@@ -41,6 +46,11 @@ def timed(diagnosis: Diagnosis) -> bool:
     return not diagnosis.trace.info.race_pass and bool(diagnosis.window.measured_ms)
 
 
+def step_ms(window: Window) -> float:
+    """The time that savings are shares of."""
+    return window.mean_ms or window.measured_ms or 0
+
+
 def context(diagnosis: Diagnosis) -> list[str]:
     """The GPUs, the window, its time and how much copying is hidden."""
     window, devices = diagnosis.window, diagnosis.devices
@@ -50,7 +60,7 @@ def context(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.trace.info.race_pass:
         parts.append("race pass, not timed")
     if timed(diagnosis):
-        parts.append(duration_ms(window.measured_ms) + (" each" if window.instances > 1 else ""))
+        parts.append(duration_ms(step_ms(window)) + (" each" if window.instances > 1 else ""))
         if copy_ns := sum(device.copy_busy_ns for device in devices):
             parts.append(f"{percent(sum(device.overlap_ns for device in devices), copy_ns)} of copy time hidden")
     return [shortened(part, 160) for part in parts if part]
@@ -75,7 +85,7 @@ def saving(finding: Finding, diagnosis: Diagnosis) -> str:
     if not finding.saving_ms or finding.saving_ms <= 0 or not timed(diagnosis):
         return ""
     verb = "saves at most" if finding.saving_is_ceiling else "saves"
-    return f"{verb} {duration_ms(finding.saving_ms)} ({percent(finding.saving_ms, diagnosis.window.measured_ms or 0)})"
+    return f"{verb} {duration_ms(finding.saving_ms)} ({percent(finding.saving_ms, step_ms(diagnosis.window))})"
 
 
 def qualities(finding: Finding) -> list[str]:
@@ -103,7 +113,8 @@ def place_and_code(location: Location) -> str:
 def plan(diagnosis: Diagnosis) -> list[Step]:
     by_fix = {found.fix_id: found for found in diagnosis.findings}
     return [
-        Step(tuple(by_fix[fix] for fix in step.fix_ids if fix in by_fix), step.predicted_ms) for step in diagnosis.plan
+        Step(tuple(by_fix[fix] for fix in step.fix_ids if fix in by_fix), step.predicted_mean_ms or step.predicted_ms)
+        for step in diagnosis.plan
     ]
 
 
@@ -123,14 +134,20 @@ def speedup(before_ms: float, after_ms: float) -> str:
     return f"{ratio:.2f}×" if ratio < 1.2 else f"{ratio:.1f}×"
 
 
+def _prediction(window: Window) -> tuple[float | None, tuple[float, float] | None]:
+    if window.predicted_mean_ms is None:
+        return window.predicted_ms, window.predicted_range_ms
+    return window.predicted_mean_ms, window.predicted_mean_range_ms
+
+
 def outlook(diagnosis: Diagnosis) -> str | None:
     """What the fixes win together."""
-    measured_ms, predicted_ms = diagnosis.window.measured_ms, diagnosis.window.predicted_ms
+    measured_ms, (predicted_ms, range_ms) = step_ms(diagnosis.window), _prediction(diagnosis.window)
     fixes = sum(len(step.fix_ids) for step in diagnosis.plan)
-    if not fixes or measured_ms is None or predicted_ms is None or diagnosis.verdict is Verdict.INCONCLUSIVE:
+    if not fixes or not measured_ms or predicted_ms is None or diagnosis.verdict is Verdict.INCONCLUSIVE:
         return None
     details = speedup(measured_ms, predicted_ms)
-    if spread := time_range(diagnosis.window.predicted_range_ms):
+    if spread := time_range(range_ms):
         details += f"; between {spread}"
     limit = f", then limited by {resource(diagnosis.bottleneck)}" if diagnosis.bottleneck else ""
     which = "this fix" if fixes == 1 else "these fixes"
@@ -198,15 +215,14 @@ def split_headline(verdict: str, headline: str) -> tuple[str, str]:
 def time_bars(diagnosis: Diagnosis) -> list[tuple[str, float, str, str]]:
     """Label, time, tone and remark for the measured, predicted and best possible times."""
     window = diagnosis.window
-    assert window.measured_ms is not None
-    spread = time_range((min(window.instance_ms), max(window.instance_ms))) if window.instance_ms else ""
-    median = f"median of {len(window.instance_ms):,}, between {spread}" if spread else ""
-    bars = [("Measured", window.measured_ms, "measured", median)]
-    if outlook(diagnosis) and window.predicted_ms is not None:
-        remark = f"{speedup(window.measured_ms, window.predicted_ms)} faster"
-        if spread := time_range(window.predicted_range_ms):
+    times_ms, (predicted_ms, range_ms) = window.elapsed_ms or window.instance_ms, _prediction(window)
+    spread = time_range((min(times_ms), max(times_ms))) if times_ms else ""
+    bars = [("Measured", step_ms(window), "measured", f"mean of {len(times_ms):,}, between {spread}" if spread else "")]
+    if outlook(diagnosis) and predicted_ms is not None:
+        remark = f"{speedup(step_ms(window), predicted_ms)} faster"
+        if spread := time_range(range_ms):
             remark += f", between {spread}"
-        bars.append(("Predicted", window.predicted_ms, "predicted", remark))
+        bars.append(("Predicted", predicted_ms, "predicted", remark))
     if diagnosis.floor is not None:
         remark = f"set by {resource(diagnosis.floor.resource)}; no schedule is faster"
         bars.append(("Floor", diagnosis.floor.time_ms, "floor", remark))
@@ -217,8 +233,53 @@ def model_check(diagnosis: Diagnosis) -> str | None:
     measured_ms, replayed_ms = diagnosis.window.measured_ms, diagnosis.window.replayed_ms
     if not measured_ms or replayed_ms is None:
         return None
-    miss = abs(replayed_ms / measured_ms - 1)
-    return f"with no fix, the replay gives {duration_ms(replayed_ms)}, {miss:.1%} from the measured time"
+    miss, what = abs(replayed_ms / measured_ms - 1), "median" if diagnosis.window.instances > 1 else "time"
+    return f"with no fix, the replay gives {duration_ms(replayed_ms)}, {miss:.1%} from the measured {what}"
+
+
+def about_window(diagnosis: Diagnosis) -> list[tuple[str, str]]:
+    """What one step is, how the steps' times spread, and what else the run holds."""
+    window = diagnosis.window
+    if not timed(diagnosis):
+        return []
+    rows = [("One step", window.step), (STEP_TIMES, _step_times(window)), ("Left out", _left_out(window))]
+    rows += [("Other steps", _other_kind(kind)) for kind in window.other_kinds]
+    return [(label, text) for label, text in rows if text]
+
+
+def _step_times(window: Window) -> str | None:
+    if window.slowest is None or window.mean_ms is None or window.instances < 2:
+        return None
+    times_ms = window.elapsed_ms
+    spread = time_range((min(times_ms), max(times_ms)))
+    text = f"between {spread}, median {duration_ms(statistics.median(times_ms))}" if spread else "all alike"
+    between_ms = window.mean_ms - statistics.fmean(window.instance_ms)
+    if between_ms >= _LEAST_SHOWN_SHARE * window.mean_ms:
+        text += f"; {duration_ms(between_ms)} of each lies between the ranges"
+    return f"{text}; step {window.slowest + 1:,} is the slowest" if spread else text
+
+
+def _left_out(window: Window) -> str | None:
+    if (margins := window.margins) is None:
+        return None
+    parts = [
+        f"{duration_ms(time_ms)} of {name}"
+        + (f" ({percent(work_share, 1)} of the GPU's work)" if work_share >= _LEAST_SHOWN_SHARE else "")
+        for name, time_ms, work_share in (
+            ("start-up", margins.startup_ms, margins.startup_work_share),
+            ("tear-down", margins.teardown_ms, margins.teardown_work_share),
+        )
+        if time_ms >= _LEAST_SHOWN_SHARE * margins.working_ms
+    ]
+    return f"{' and '.join(parts)}; --whole takes it in" if parts else None
+
+
+def _other_kind(kind: StepKind) -> str:
+    worst = [found for found in kind.findings if found.severity is not Severity.NOTE][:1]
+    cause = "".join(f" See {titled(found)}." for found in worst)
+    each = duration_ms(kind.mean_ms) + (" each" if kind.instances > 1 else "")
+    more = f"`analyze --kind {kind.kind}` reports on them."
+    return f"{shortened(kind.description, 160)}, {each}. {kind.headline}{cause} {more}"
 
 
 def about(diagnosis: Diagnosis) -> list[tuple[str, str]]:

@@ -112,7 +112,7 @@ def _ends_with_a_wait(activity: Activity, holds: Holds) -> Bools:
     calls = activity.calls
 
     def last_call(mask: Bools) -> Floats:
-        among = where(mask & (calls.instance >= 0))
+        among = where(mask & (calls.instance >= 0) & ~calls.between)
         return largest_by(calls.instance[among], among.astype(np.float64), len(activity.selection.instances))
 
     waits = activity.calls_of(*WAITS, CallKind.FREE, CallKind.HOST_FREE) | holds.by_copy

@@ -100,13 +100,14 @@ def _forks_and_joins(activity: Activity) -> list[tuple[CallIds, CallIds]]:
     """Other threads begin an instance after its owner does, and the owner goes on once they have finished it."""
     calls = activity.calls
     begins = where(calls.boundary == Boundary.BEGIN)
-    its_begin = pick(begins[np.argsort(calls.instance[begins])], calls.instance)
+    instance = np.where(calls.between, -1, calls.instance)
+    its_begin = pick(begins[np.argsort(instance[begins])], instance)
     not_the_owner = (its_begin >= 0) & (pick(calls.thread, its_begin) != calls.thread)
     not_the_owner &= pick(calls.process, its_begin) == calls.process
-    first = where(not_the_owner & (pick(calls.instance, calls.previous) != calls.instance))
-    last = where(not_the_owner & (pick(calls.instance, inverse(calls.previous, len(calls))) != calls.instance))
+    first = where(not_the_owner & (pick(instance, calls.previous) != instance))
+    last = where(not_the_owner & (pick(instance, inverse(calls.previous, len(calls))) != instance))
     owners_calls = where(np.isin(calls.thread, np.unique(calls.thread[begins])))
     latest_started = (np.searchsorted(calls.start, calls.end[last], "left") - 1).astype(np.int32)
     joining = Neighbours(owners_calls, calls.thread[owners_calls]).after(latest_started, calls.thread[its_begin[last]])
-    joining[pick(calls.instance, joining) != calls.instance[last]] = -1
+    joining[pick(instance, joining) != instance[last]] = -1
     return [(its_begin[first], first), (last, joining)]

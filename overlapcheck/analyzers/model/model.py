@@ -11,13 +11,9 @@ from overlapcheck.analyzers.base.arrays import (
     Bools,
     Floats,
     Ints,
-    changes,
-    dense,
     is_any,
     mask_of,
     pick,
-    previous_in_group,
-    running_max,
     where,
 )
 from overlapcheck.analyzers.base.ids import CallIds, EdgeIds, NodeIds, OpIds
@@ -32,28 +28,10 @@ from overlapcheck.analyzers.model.ordering import Edge, Edges, Nodes, Ordering, 
 from overlapcheck.analyzers.model.recorded import Recorded, TimedEdges, recorded_times
 from overlapcheck.analyzers.model.siblings import Siblings, find_siblings
 from overlapcheck.analyzers.model.starts import Starts, time_starts
+from overlapcheck.analyzers.model.steps import StepClock, Steps
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.analyzers.window.activity import KERNELS, TRANSFERS, Activity, Boundary, Calls, Ops
 from overlapcheck.trace.model import Trace
-
-
-@dataclass(frozen=True, eq=False)
-class Steps:
-    """By instance."""
-
-    begin: Floats
-    finish: Floats
-    """When its thread has left it and its GPU work is done."""
-    counted_from: Floats
-    """Its begin, or the previous instance's finish where they overlap."""
-
-    @property
-    def time_ns(self) -> Floats:
-        return np.maximum(self.finish - self.counted_from, 0)
-
-    @property
-    def median_ns(self) -> float:
-        return float(np.median(self.time_ns))
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,9 +115,7 @@ class Model:
     @cached_property
     def tracks(self) -> Ints:
         """By instance: equal for those that follow one another."""
-        selection = self.activity.selection
-        keys = [selection.instances[owner].to_numpy() for owner in selection.owners]
-        return dense(*keys) if keys else np.zeros(self.instances, np.int32)
+        return self.activity.selection.tracks
 
     @cached_property
     def recorded_steps(self) -> Steps:
@@ -147,18 +123,19 @@ class Model:
 
     @cached_property
     def window(self) -> Intervals:
-        """The instances as recorded."""
-        return Intervals.union(self.recorded_steps.begin, self.recorded_steps.finish)
+        """The instances as recorded, and the time between them."""
+        return self.recorded_steps.covered()
 
     @cached_property
     def usual(self) -> Bools:
-        """By instance: no outlier. The times reported are medians, so one slow instance must not set the rest."""
-        return self.recorded_steps.time_ns <= tuning.model.OUTLIER_STEP_RATIO * self.recorded_steps.median_ns
+        """By instance: it is no slow step."""
+        elapsed_ns = self.recorded_steps.elapsed_ns
+        return np.asarray(elapsed_ns <= tuning.window.SLOW_STEP_RATIO * np.median(elapsed_ns))
 
     @cached_property
     def recorded_ns(self) -> float:
-        """All instances together, each taken at the median."""
-        return self.instances * self.recorded_steps.median_ns
+        """All instances together, with the time between them."""
+        return self.instances * self.recorded_steps.mean_ns
 
     @cached_property
     def copies_both_ways(self) -> bool:
@@ -196,20 +173,11 @@ class Model:
 
     def steps(self, start: Floats, end: Floats) -> Steps:
         """The instances' times in a schedule of the nodes."""
-        begins, ends = self.boundaries
-        finish = np.r_[end[ends], 0]  # the extra slot takes the work between instances
-        runs, instance = self._instance_runs
-        np.maximum.at(finish, instance, np.maximum.reduceat(end.take(self.nodes.of_op), runs))
-        finish = finish[:-1].round()
-        so_far = running_max(finish.astype(np.int64), self.tracks).astype(np.float64)
-        previous = pick(so_far, previous_in_group(self.tracks), -np.inf)
-        return Steps(start[begins], finish, np.maximum(start[begins], previous))
+        return self._clock.read(start, end)
 
     @cached_property
-    def _instance_runs(self) -> tuple[OpIds, Ints]:
-        """Where the operations change from one instance to another, and to which."""
-        runs = where(changes(self.ops.instance))
-        return runs, self.ops.instance[runs]
+    def _clock(self) -> StepClock:
+        return StepClock(self.activity, self.nodes, *self.boundaries)
 
     def edges_into(self, nodes: NodeIds, *kinds: Edge) -> EdgeIds:
         among = where(is_any(self.edges.kind, *kinds))

@@ -79,16 +79,20 @@ def extras_of(
                 saving_ms=saving_ns / 1e6,
                 saving_is_ceiling=ceiling,
             )
-        elif (
-            role is Role.FIX
-            and (mean_ns := pricer.mean_ns(warnings) - pricer.mean_ns([*warnings, fix]))
-            >= tuning.pricing.OCCASIONAL_SAVING_SHARE * window_ns
-        ):
-            finding = unpriced(fix, pricer.model, typical)
-            message = f"{finding.message} Only some steps or processes are affected, so the saving is a mean."
-            yield replace(finding, message=message, saving_ms=mean_ns / 1e6)
         elif role is Role.FACT or fix.lead.always_reported:
             yield unpriced(fix, pricer.model, typical)
+
+
+def remainders_of(pricer: Pricer, fixes: Sequence[Fix], explained: Sequence[Fix], typical: int) -> Iterator[Finding]:
+    """What is left to win once every other finding's edit is in."""
+    window_ns = pricer.time_ns([])
+    for fix in fixes:
+        saving_ns = pricer.saving_ns(fix, explained)
+        if saving_ns >= tuning.pricing.WARNING_SHARE * window_ns:
+            large = saving_ns >= tuning.pricing.REMAINDER_WARNING_SHARE * window_ns
+            severity = fix.lead.severity if large else Severity.NOTE
+            finding = unpriced(fix, pricer.model, typical)
+            yield replace(finding, severity=severity, saving_ms=saving_ns / 1e6, saving_is_ceiling=True)
 
 
 def shortcuts_of(pricer: Pricer, minor: Sequence[Fix], typical: int) -> dict[Fix, Finding]:

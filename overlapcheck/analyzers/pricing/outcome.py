@@ -1,23 +1,25 @@
 """What the rules' proposals come to: the warnings and their plan, the limit that is left, and the notes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import mask_of
-from overlapcheck.analyzers.diagnosis import Finding, Floor, PlanStep
+from overlapcheck.analyzers.base.arrays import mask_of, no_indices
+from overlapcheck.analyzers.diagnosis import Finding, Floor, PlanStep, Severity
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.steps import Steps
 from overlapcheck.analyzers.pricing.findings import (
     extras_of,
+    remainders_of,
     shortcuts_of,
     spread,
     unpriced,
     warnings_of,
 )
-from overlapcheck.analyzers.pricing.pricing import Fix, Pricer, choose_warnings, plan_steps, throttled_ns
+from overlapcheck.analyzers.pricing.pricing import Fix, Pricer, choose_warnings, plan_steps, throttled
 from overlapcheck.analyzers.proposals.proposals import Role
 from overlapcheck.analyzers.replay.critical_path import CriticalPath, critical_path, floor_of
 from overlapcheck.analyzers.replay.replay import edited_work
@@ -34,9 +36,13 @@ class Outcome:
     warnings: Sequence[Fix] = ()
     predicted_ms: float | None = None
     predicted_range_ms: tuple[float, float] | None = None
+    predicted_mean_ms: float | None = None
+    predicted_mean_range_ms: tuple[float, float] | None = None
     plan: tuple[PlanStep, ...] = ()
     floor: Floor | None = None
     caveats: tuple[str, ...] = ()
+    remainder: Finding | None = None
+    """A warning of time that no other finding explains."""
 
 
 def facts_only(model: Model, proposed: Sequence[Fix], typical: int, path: CriticalPath) -> Outcome:
@@ -47,26 +53,67 @@ def facts_only(model: Model, proposed: Sequence[Fix], typical: int, path: Critic
 
 def price(pricer: Pricer, proposed: Sequence[Fix], typical: int, recorded_path: CriticalPath) -> Outcome:
     """`typical` is the instance that the findings take their evidence from."""
+    proposed = _without_parts_of_slow_steps(pricer, proposed)
     candidates = _by_rule([fix for fix in proposed if fix.lead.role is Role.FIX])
-    outside_the_plan = [fix for fix in proposed if fix.lead.role is not Role.FIX]
-    warnings, minor = choose_warnings(pricer, candidates, pricer.model.recorded_steps.median_ns)
+    outside_the_plan = [fix for fix in proposed if fix.lead.role not in (Role.FIX, Role.REMAINDER)]
+    warnings, minor = choose_warnings(pricer, candidates, pricer.model.recorded_steps.mean_ns)
 
     path = critical_path(pricer.model, pricer.schedule(warnings)) if warnings else recorded_path
-    predicted_ms, floor = pricer.time_ns(warnings) / 1e6, _floor(pricer, warnings)
-    limit = _limit(path, floor, predicted_ms)
-    predicted_range_ms, caveats = _predicted_range(pricer, warnings)
+    expected, floor = pricer.steps(warnings), _floor(pricer, warnings, Outlook.EXPECTED)
+    limit = _limit(path, floor, expected.mean_ns / 1e6)
+    ends, caveats = _best_and_worst(pricer, warnings)
+    if any(callable(proposal.edit) for fix in warnings for proposal in fix.proposals):
+        floor = _floor(pricer, warnings, Outlook.BEST)  # no schedule beats it under any of the assumptions
 
     shortcuts = shortcuts_of(pricer, minor, typical) if warnings else {}
     minor = _worth_a_note(pricer, [fix for fix in minor if fix not in shortcuts], warnings, candidates)
     extras = _at_limit([*minor, *outside_the_plan], limit)
+    explained = [*warnings, *(fix for fix in extras if fix.lead.role is Role.CEILING)]
+    unexplained = [fix for fix in proposed if fix.lead.role is Role.REMAINDER]
+    remainders = list(remainders_of(pricer, unexplained, explained, typical))
     findings = [
         *warnings_of(pricer, warnings, typical),
         *shortcuts.values(),
         *extras_of(pricer, extras, warnings, typical, host_bound=limit == "host"),
+        *remainders,
     ]
     return Outcome(
-        findings, path, limit, warnings, predicted_ms, predicted_range_ms, _plan(pricer, warnings), floor, caveats
+        findings=findings,
+        path=path,
+        limit=limit,
+        warnings=warnings,
+        predicted_ms=_typical_ms(expected, floor),
+        predicted_range_ms=spread(_typical_ms(expected, floor), [_typical_ms(steps, floor) for steps in ends]),
+        predicted_mean_ms=expected.mean_ns / 1e6,
+        predicted_mean_range_ms=spread(expected.mean_ns / 1e6, [steps.mean_ns / 1e6 for steps in ends]),
+        plan=_plan(pricer, warnings, floor),
+        floor=floor,
+        caveats=caveats,
+        remainder=next((found for found in remainders if found.severity is Severity.WARNING), None),
     )
+
+
+def _without_parts_of_slow_steps(pricer: Pricer, proposed: Sequence[Fix]) -> Sequence[Fix]:
+    """A checkpoint's copies are no finding of their own, unless they are most of what makes its steps slow."""
+    model, slow_steps = pricer.model, [fix for fix in proposed if fix.lead.role is Role.REMAINDER]
+    parts = [
+        fix
+        for fix in proposed
+        if fix.lead.role is Role.FIX
+        and len(fix.lead.calls)
+        and not model.usual[model.calls.instance[fix.lead.calls]].any()
+    ]
+    if not slow_steps or not parts:
+        return proposed
+    by_parts_ns, in_all_ns = (pricer.time_ns([]) - pricer.time_ns(fixes) for fixes in (parts, slow_steps))
+    large = in_all_ns >= tuning.pricing.REMAINDER_WARNING_SHARE * pricer.time_ns([])
+    return [fix for fix in proposed if fix not in parts] if large and by_parts_ns < 0.5 * in_all_ns else proposed
+
+
+def _typical_ms(steps: Steps, floor: Floor | None) -> float:
+    """The median step. Overlapping steps can finish in bunches, whose median is no rate: the mean then stands in."""
+    bunched = floor is not None and steps.median_ns / 1e6 < floor.time_ms
+    return (steps.mean_ns if bunched else steps.median_ns) / 1e6
 
 
 def _by_rule(fixes: Sequence[Fix]) -> list[Fix]:
@@ -74,14 +121,14 @@ def _by_rule(fixes: Sequence[Fix]) -> list[Fix]:
     return [Fix(rule, tuple(p for fix in fixes if fix.rule is rule for p in fix.proposals)) for rule in rules]
 
 
-def _floor(pricer: Pricer, warnings: Sequence[Fix]) -> Floor | None:
-    model, edits = pricer.model, pricer.edits(warnings)
+def _floor(pricer: Pricer, warnings: Sequence[Fix], outlook: Outlook) -> Floor | None:
+    model, edits = pricer.model, pricer.edits(warnings, outlook)
     share = model.engines.share
     for edit in edits:
         share = np.where(mask_of(edit.fill_engine, len(share)), 1, share)
-    floor = floor_of(model, edited_work(model, edits), share)
-    # Where instances overlap, their completions can bunch up, and the median period fall below one instance's work.
-    return floor and replace(floor, time_ms=min(floor.time_ms, pricer.time_ns(warnings) / 1e6))
+    return floor_of(
+        model, edited_work(model, edits), share, np.concatenate([no_indices(), *(edit.drop for edit in edits)])
+    )
 
 
 def _limit(path: CriticalPath, floor: Floor | None, predicted_ms: float) -> str:
@@ -90,20 +137,20 @@ def _limit(path: CriticalPath, floor: Floor | None, predicted_ms: float) -> str:
     return path.bottleneck
 
 
-def _predicted_range(pricer: Pricer, warnings: Sequence[Fix]) -> tuple[tuple[float, float] | None, tuple[str, ...]]:
-    """From the best to the worst that the assumptions allow, and the caveat that goes with it."""
+def _best_and_worst(pricer: Pricer, warnings: Sequence[Fix]) -> tuple[list[Steps], tuple[str, ...]]:
+    """The ends of what the assumptions allow, and the caveat that goes with them."""
     pricer.prepare([warnings], (Outlook.BEST, Outlook.WORST))
-    throttled = throttled_ns(pricer, warnings)
-    best_ns, worst_ns = pricer.time_ns(warnings, Outlook.BEST), throttled or pricer.time_ns(warnings, Outlook.WORST)
-    return spread(pricer.time_ns(warnings) / 1e6, [best_ns / 1e6, worst_ns / 1e6]), (_THROTTLING,) if throttled else ()
+    best, slowed = pricer.steps(warnings, Outlook.BEST), throttled(pricer, warnings)
+    if slowed is None:
+        return [best, pricer.steps(warnings, Outlook.WORST)], ()
+    return [best, slowed], (_THROTTLING,)
 
 
 def _worth_a_note(
     pricer: Pricer, minor: Sequence[Fix], warnings: Sequence[Fix], candidates: Sequence[Fix]
 ) -> list[Fix]:
     """Where the minor fixes win too little even together, none of them needs a replay of its own."""
-    together_ns = max(time_ns(warnings) - time_ns(candidates) for time_ns in (pricer.time_ns, pricer.mean_ns))
-    if together_ns < tuning.pricing.NOTE_SHARE * pricer.model.recorded_steps.median_ns:
+    if pricer.time_ns(warnings) - pricer.time_ns(candidates) < tuning.pricing.NOTE_SHARE * pricer.time_ns([]):
         return [fix for fix in minor if fix.lead.always_reported]
     return list(minor)
 
@@ -113,6 +160,9 @@ def _at_limit(fixes: Sequence[Fix], limit: str) -> list[Fix]:
     return [fix for fix in fixes if fix.lead.limit in (None, limit)]
 
 
-def _plan(pricer: Pricer, warnings: Sequence[Fix]) -> tuple[PlanStep, ...]:
-    steps = plan_steps(pricer, warnings)
-    return tuple(PlanStep(tuple(map(warnings.index, fixes)), time_ns / 1e6) for fixes, time_ns in steps)
+def _plan(pricer: Pricer, warnings: Sequence[Fix], floor: Floor | None) -> tuple[PlanStep, ...]:
+    plan, done = [], []
+    for fixes, mean_ns in plan_steps(pricer, warnings):
+        done += fixes
+        plan.append(PlanStep(tuple(map(warnings.index, fixes)), _typical_ms(pricer.steps(done), floor), mean_ns / 1e6))
+    return tuple(plan)

@@ -1,6 +1,6 @@
 """Prices the rules' edits by replay, and decides which are worth a warning.
 
-Fixes interact, so a fix's saving is the time with all other fixes minus the time with all of them.
+Fixes interact, so a fix's saving is the mean step with all other fixes minus that with all of them.
 """
 
 from collections.abc import Iterable, Sequence
@@ -8,13 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import combinations
 
-import numpy as np
-
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Floats
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import locations
+from overlapcheck.analyzers.model.steps import Steps
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal
 from overlapcheck.analyzers.replay.replay import Edit, Schedule, replay
 from overlapcheck.analyzers.rules import Rule
@@ -40,7 +38,7 @@ class Pricer:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._times: dict[tuple[frozenset[Proposal], Outlook], Floats] = {}
+        self._times: dict[tuple[frozenset[Proposal], Outlook], Steps] = {}
         self._edits: dict[Proposal, Edit] = {}
 
     def edits(self, fixes: Iterable[Fix], outlook: Outlook = Outlook.EXPECTED) -> list[Edit]:
@@ -52,16 +50,14 @@ class Pricer:
 
     def schedule(self, fixes: Sequence[Fix], outlook: Outlook = Outlook.EXPECTED) -> Schedule:
         schedule = replay(self.model, self.edits(fixes, outlook), outlook)
-        self._times[self._key(fixes, outlook)] = self.model.steps(schedule.start, schedule.end).time_ns
+        self._times[self._key(fixes, outlook)] = self.model.steps(schedule.start, schedule.end)
         return schedule
 
     def time_ns(self, fixes: Sequence[Fix], outlook: Outlook = Outlook.EXPECTED) -> float:
-        return float(np.median(self._instances_ns(fixes, outlook)))
+        """The mean step, with slow steps and the time between steps."""
+        return self.steps(fixes, outlook).mean_ns
 
-    def mean_ns(self, fixes: Sequence[Fix]) -> float:
-        return float(self._instances_ns(fixes, Outlook.EXPECTED).mean())
-
-    def _instances_ns(self, fixes: Sequence[Fix], outlook: Outlook) -> Floats:
+    def steps(self, fixes: Sequence[Fix], outlook: Outlook = Outlook.EXPECTED) -> Steps:
         if not self._in_doubt(fixes):
             outlook = Outlook.EXPECTED
         if self._key(fixes, outlook) not in self._times:
@@ -90,8 +86,8 @@ class Pricer:
         return frozenset(proposal for fix in fixes for proposal in fix.proposals), outlook
 
 
-def throttled_ns(pricer: Pricer, fixes: Sequence[Fix]) -> float | None:
-    """The worst time if the fixes leave large kernels no rest, so that the power limit may lower the GPU's clock."""
+def throttled(pricer: Pricer, fixes: Sequence[Fix]) -> Steps | None:
+    """The worst times if the fixes leave large kernels no rest, so that the power limit may lower the GPU's clock."""
     model = pricer.model
     heavy = model.ops_in_window(model.activity.ops_of(OpKind.KERNEL, OpKind.GRAPH) & (model.engines.share >= 1))
     busy_ns = model.engines.work[heavy].sum() / model.instances
@@ -103,7 +99,7 @@ def throttled_ns(pricer: Pricer, fixes: Sequence[Fix]) -> float | None:
         Edit(scale=((model.nodes.of_op[heavy], tuning.pricing.THROTTLED_RATIO),)),
     ]
     schedule = replay(model, edits, Outlook.WORST)
-    return model.steps(schedule.start, schedule.end).median_ns
+    return model.steps(schedule.start, schedule.end)
 
 
 def choose_warnings(pricer: Pricer, by_rule: Sequence[Fix], window_ns: float) -> tuple[list[Fix], list[Fix]]:

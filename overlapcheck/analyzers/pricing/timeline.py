@@ -8,8 +8,9 @@ import polars as pl
 from overlapcheck.analyzers.base.arrays import Floats, Ints, Neighbours, code, mask_of, no_indices, pick, where
 from overlapcheck.analyzers.diagnosis import Cause, Lane, Prediction, Timeline
 from overlapcheck.analyzers.model.engines import LANES
-from overlapcheck.analyzers.model.model import Model, Steps
+from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.model.steps import Steps
 from overlapcheck.analyzers.pricing.pricing import Fix, Pricer
 from overlapcheck.analyzers.replay.critical_path import RESOURCES, CriticalPath
 from overlapcheck.analyzers.replay.usage import Usage, enum_column
@@ -55,7 +56,7 @@ def build_timeline(model: Model, pricer: Pricer, fixes: Sequence[Fix], usage: Us
         replayed = pl.DataFrame({"op": ops.row, "start_ns": start, "end_ns": end, "pinned": pinned})
         if not faults.is_empty():
             replayed = pl.concat([replayed, _moved_faults(model, faults, start, end)])
-        return Prediction(steps.median_ns / 1e6, spans_ns(model, steps), replayed)
+        return Prediction(steps.median_ns / 1e6, spans_ns(model, steps), replayed, steps.mean_ns / 1e6)
 
     critical = pl.DataFrame(
         {

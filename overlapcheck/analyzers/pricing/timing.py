@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.diagnosis import Diagnosis, Window
-from overlapcheck.analyzers.model.model import Model, Steps, build_model
+from overlapcheck.analyzers.diagnosis import Diagnosis, StepKind, Window
+from overlapcheck.analyzers.model.model import Model, build_model
+from overlapcheck.analyzers.model.steps import Steps
 from overlapcheck.analyzers.pricing.findings import (
     ranked,
     unpriced,
@@ -42,8 +43,31 @@ def diagnose_timing(trace: Trace, settings: Settings, review: Review | None = No
     """`review` may reword or withdraw the rules' proposals before they are priced."""
     if not (trace.ops["kind"] != OpKind.MIGRATION).any():
         return _without_work(trace, settings, None, no_activity(trace))
-    activity = gather_activity(trace, select_window(trace, settings))
-    if not (activity.ops.instance >= 0).any():
+    selection = select_window(trace, settings)
+    others = tuple(_in_brief(_diagnose_steps(trace, kind, settings, review)) for kind in selection.other_kinds)
+    diagnosis = _diagnose_steps(trace, selection, settings, review)
+    return replace(diagnosis, window=replace(diagnosis.window, other_kinds=others))
+
+
+def _in_brief(diagnosis: Diagnosis) -> StepKind:
+    window = diagnosis.window
+    findings = tuple(replace(finding, fix_id=None) for finding in diagnosis.findings)
+    return StepKind(
+        window.kind,
+        window.range,
+        window.description,
+        window.elapsed_ms,
+        window.mean_ms or 0,
+        diagnosis.verdict,
+        diagnosis.headline,
+        findings,
+        window.name,
+    )
+
+
+def _diagnose_steps(trace: Trace, selection: Selection, settings: Settings, review: Review | None) -> Diagnosis:
+    activity = gather_activity(trace, selection)
+    if not ((activity.ops.instance >= 0) & ~activity.ops.between).any():
         reason = "no GPU work was submitted inside the window. Choose another with --range or --whole."
         return _without_work(trace, settings, activity.selection, reason)
     return _diagnose_model(build_model(activity, settings), settings, review)
@@ -52,6 +76,7 @@ def diagnose_timing(trace: Trace, settings: Settings, review: Review | None = No
 def _without_work(trace: Trace, settings: Settings, selection: Selection | None, reason: str) -> Diagnosis:
     findings = ranked(unpriced(fix) for fix in inspected_fixes(trace, selection, settings))
     window = Window(settings.range, selection.description if selection else "no window", (), (), None, None)
+    window = replace(window, kind=selection.kind) if selection else window
     verdict, headline = abstain(findings, reason)
     return Diagnosis(trace, verdict, headline, None, window, findings=findings, caveats=tuple(trace_caveats(trace)))
 
@@ -62,24 +87,31 @@ def _diagnose_model(model: Model, settings: Settings, review: Review | None) -> 
     with ThreadPoolExecutor(1) as pool:
         measuring = pool.submit(measure_usage, model, steps)
         path = critical_path(model, pricer.schedule([]), as_recorded=True)
-        window = _window(model, steps, pricer.time_ns([]))
+        window = _window(model, steps, pricer.steps([]).median_ns)
         proposed = proposed_fixes(model, settings)
     usage = measuring.result()
     proposed = review(model, proposed) if review else proposed
-    abstention = reason_to_abstain(model, usage.devices, steps.median_ns, pricer.time_ns([]))
+    abstention = reason_to_abstain(model, usage.devices, pricer.steps([]))
     if abstention:
         outcome = facts_only(model, proposed, _typical(steps), path)
     else:
         outcome = price(pricer, proposed, _typical(steps), path)
         if not outcome.warnings and (abstention := reason_not_to_clear(model)):
-            outcome = replace(outcome, predicted_ms=None)
+            outcome = replace(outcome, predicted_ms=None, predicted_mean_ms=None)
     inspected = inspected_fixes(trace, model.activity.selection, settings)
     findings = ranked([*map(unpriced, inspected), *outcome.findings])
-    window = replace(window, predicted_ms=outcome.predicted_ms, predicted_range_ms=outcome.predicted_range_ms)
+    window = replace(
+        window,
+        predicted_ms=outcome.predicted_ms,
+        predicted_range_ms=outcome.predicted_range_ms,
+        predicted_mean_ms=outcome.predicted_mean_ms,
+        predicted_mean_range_ms=outcome.predicted_mean_range_ms,
+    )
     if abstention:
         verdict, headline = abstain(findings, abstention)
     else:
-        verdict, headline = conclude(findings, window, describe_limit(model, outcome.limit, outcome.path, findings))
+        limit = describe_limit(model, outcome.limit, outcome.path, findings)
+        verdict, headline = conclude(findings, window, limit, outcome.remainder)
     return Diagnosis(
         trace=trace,
         verdict=verdict,
@@ -110,6 +142,12 @@ def _window(model: Model, steps: Steps, replayed_ns: float) -> Window:
         measured_ms=steps.median_ns / 1e6,
         replayed_ms=replayed_ns / 1e6,
         submission_ms=float(np.median(submission_ns)) / 1e6 if len(submitting) else None,
+        elapsed_ms=tuple((steps.elapsed_ns / 1e6).tolist()),
+        mean_ms=steps.mean_ns / 1e6,
+        step=selection.step,
+        margins=selection.margins,
+        kind=selection.kind,
+        name=selection.name,
     )
 
 

@@ -21,6 +21,7 @@ from overlapcheck.analyzers.diagnosis import (
     Window,
 )
 from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.steps import Steps
 from overlapcheck.analyzers.replay.critical_path import CriticalPath
 from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import CallKind, Lack, OpKind
@@ -42,25 +43,35 @@ def no_activity(trace: Trace) -> str:
     return f"the trace has no GPU activity. {trace.info.lacks.get(Lack.GPU_ACTIVITY, usual)}"
 
 
-def reason_to_abstain(
-    model: Model, devices: Sequence[DeviceSummary], measured_ns: float, replayed_ns: float
-) -> str | None:
-    info = model.trace.info
+def reason_to_abstain(model: Model, devices: Sequence[DeviceSummary], replayed: Steps) -> str | None:
+    info, recorded = model.trace.info, model.recorded_steps
     if info.dropped_records:
         return f"the profiler dropped {counted(info.dropped_records, 'record')}. Record a shorter stretch."
-    if measured_ns <= 0:
+    if recorded.median_ns <= 0:
         return "most instances end before earlier work on the GPU does. Choose a longer window with --range or --whole."
     launches = model.calls_in_window(model.activity.calls_of(CallKind.LAUNCH))
     lost = np.count_nonzero(model.calls.op[launches] < 0)
     if lost > tuning.pricing.LOST_KERNELS_SHARE * len(launches):
         return f"the kernels of {lost:,} of {counted(len(launches), 'launch', 'launches')} are missing from the trace."
-    if abs(replayed_ns / measured_ns - 1) > tuning.pricing.REPLAY_ERROR_SHARE:
-        return f"the replay takes {duration(replayed_ns)} where the recording took {duration(measured_ns)}. {_UNSEEN}"
+    if miss := _replay_miss(model, replayed):
+        return f"the replay takes {duration(miss[0])} where the recording took {duration(miss[1])}. {_UNSEEN}"
     compute = [use for device in devices for use in device.engines if use.lane == Lane.COMPUTE]
     unexplained = sum(use.idle_ns.get(Cause.UNEXPLAINED, 0) for use in compute) / sum(d.window_ns for d in devices)
     if unexplained > tuning.pricing.UNEXPLAINED_IDLE_SHARE and len(model.trace.calls):
         return f"submitted kernels wait for no visible reason during {unexplained:.0%} of the window. {_UNSEEN}"
     return None
+
+
+def _replay_miss(model: Model, replayed: Steps) -> tuple[float, float] | None:
+    """The replayed and the recorded time, where they are far apart. A slow step must not hide a miss in the others."""
+    recorded = model.recorded_steps
+    times_ns = (
+        (replayed.mean_ns, recorded.mean_ns),
+        (replayed.median_ns, recorded.median_ns),
+        (replayed.time_ns[model.usual].mean(), recorded.time_ns[model.usual].mean()),
+    )
+    in_all, in_median, in_usual = (abs(new - old) > tuning.pricing.REPLAY_ERROR_SHARE * old for new, old in times_ns)
+    return times_ns[0] if in_all else times_ns[1] if in_median and in_usual else None
 
 
 def reason_not_to_clear(model: Model) -> str | None:
@@ -84,21 +95,30 @@ class Limit:
         return _LIMITS.get(self.resource, self.resource)
 
 
-def conclude(findings: Sequence[Finding], window: Window, limit: Limit) -> tuple[Verdict, Headline]:
-    """The verdict on a trace that could be judged."""
+def conclude(
+    findings: Sequence[Finding], window: Window, limit: Limit, remainder: Finding | None = None
+) -> tuple[Verdict, Headline]:
+    """The verdict on a trace that could be judged. `remainder` is the warning of slow steps, if there is one."""
     if unsafe := _unsafe(findings):
         return unsafe
     if not any(finding.severity == Severity.WARNING for finding in findings):
         return Verdict.HEALTHY, Headline("Healthy", ", ", f"limited by {limit}.").followed_by(limit.remark)
-    if not any(finding.fix_id is not None for finding in findings):  # only host time can warn without a price
+    assert window.mean_ms is not None and window.predicted_mean_ms is not None
+    priced = any(finding.fix_id is not None for finding in findings)
+    gain = _gain(window.mean_ms, window.predicted_mean_ms)
+    if remainder is not None and remainder.saving_ms is not None:
+        at_best = _gain(window.mean_ms, window.predicted_mean_ms - remainder.saving_ms)
+        slow = f"a few steps are slow. With them like the others{' and the fixes in' if priced else ''}, {at_best}."
+        return Verdict.FIXABLE, Headline("Fixable", ": ", slow)
+    if not priced:  # only host time can warn without a price
         return Verdict.FIXABLE, Headline("Fixable on the host", ". ", limit.remark)
-    if not window.measured_ms or not window.predicted_ms:
-        detail = "with the fixes, most instances run wholly beside their neighbours."
-        return Verdict.FIXABLE, Headline("Fixable", ": ", detail)
-    before, after = duration(window.measured_ms * 1e6), duration(window.predicted_ms * 1e6)
-    speed_up = window.measured_ms / window.predicted_ms
-    gain = f"{before} can become {after} ({speed_up:.{2 if speed_up < _TWO_DECIMALS_BELOW else 1}f}×)"
     return Verdict.FIXABLE, Headline("Fixable", ": ", f"{gain}, then limited by {limit}.")
+
+
+def _gain(before_ms: float, after_ms: float) -> str:
+    speed_up = before_ms / max(after_ms, 1e-6)
+    factor = f"{speed_up:.{2 if speed_up < _TWO_DECIMALS_BELOW else 1}f}×"
+    return f"{duration(before_ms * 1e6)} can become {duration(after_ms * 1e6)} ({factor})"
 
 
 def abstain(findings: Sequence[Finding], reason: str) -> tuple[Verdict, Headline]:
@@ -184,7 +204,7 @@ def trace_caveats(trace: Trace) -> Iterator[str]:
 
 
 def distortions(model: Model, path: CriticalPath) -> Iterator[str]:
-    """What skews the picture: the profiler's own cost, work outside the window, and waits on the unknown."""
+    """What skews the picture: the profiler's own cost, and waits on the unknown."""
     trace, total_ns = model.trace, max(sum(path.mean_ns.values()), 1)
     added_ns = min(model.overhead_ns, tuning.pricing.RECORDER_HOST_SHARE * path.mean_ns.get("host", 0))
     if added_ns >= tuning.pricing.RECORDING_COST_SHARE * total_ns:
@@ -199,9 +219,6 @@ def distortions(model: Model, path: CriticalPath) -> Iterator[str]:
     own_share = Intervals.union(start, end).shared_ns(model.window) / max(model.window.total_ns, 1)
     if own_share >= tuning.pricing.RECORDING_COST_SHARE:
         yield f"The profiler did work of its own during {own_share:.0%} of the window. That can look like host gaps."
-    left_out = model.activity.selection.left_out
-    if left_out > max(tuning.pricing.LEFT_OUT_SHARE, tuning.pricing.LEFT_OUT_STEPS / model.instances):
-        yield f"{left_out:.0%} of the GPU's busy time lies outside this window. --whole judges all of it."
     if len(model.ordering.unresolved):
         waits = counted(len(model.ordering.unresolved), "wait")
         yield f"The trace does not say what {waits} waited for, so that was inferred from timing."

@@ -35,6 +35,8 @@ class Role(Enum):
     """A redesign. Priced on top of the fixes, and always a note."""
     CEILING = auto()
     """Priced as the most that could be won, outside the prediction. A warning only if the host is the limit."""
+    REMAINDER = auto()
+    """A ceiling on top of every other finding's edit, so it keeps only the time that none of them explains."""
     FACT = auto()
     """Not priced. It has the severity that the rule gives it."""
 
@@ -94,4 +96,7 @@ def per_step(model: Model, calls: Ints) -> int:
 
 
 def how_often(model: Model, calls: Ints) -> str:
+    affected = len(np.unique(model.calls.instance[calls]))
+    if 0 < 2 * affected < model.instances:
+        return f"{times(per_step(model, calls))} in {affected:,} of {model.instances:,} steps"
     return times(per_step(model, calls)) + (" a step" if model.instances > 1 else "")

@@ -6,11 +6,10 @@ import numpy as np
 
 from overlapcheck.analyzers.base import walks
 from overlapcheck.analyzers.base.arrays import Floats, Ints, dense, pick, views, where
-from overlapcheck.analyzers.base.ids import NodeIds, OpIds
-from overlapcheck.analyzers.base.intervals import Intervals
+from overlapcheck.analyzers.base.ids import EdgeIds, NodeIds, OpIds
 from overlapcheck.analyzers.diagnosis import Floor
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.model.ordering import Node
+from overlapcheck.analyzers.model.ordering import Edge, Node
 from overlapcheck.analyzers.replay.dispatch import dispatch_gaps
 from overlapcheck.analyzers.replay.replay import Schedule
 from overlapcheck.trace.kinds import OpKind
@@ -38,7 +37,7 @@ class CriticalPath:
     resource: Ints
     op: OpIds
     mean_ns: dict[str, float]
-    """What an instance spends on each resource."""
+    """What an instance spends on each resource. It sums to the mean step."""
     outside_share: float
     """The part of it in which the host is not in a CUDA call."""
 
@@ -52,9 +51,9 @@ def critical_path(model: Model, schedule: Schedule, as_recorded: bool = False) -
     path = _last_constraints(model, schedule)
     times = model.recorded if as_recorded else schedule
     steps = model.steps(times.start, times.end)
-    window = Intervals.union(steps.counted_from[model.usual], (steps.counted_from + steps.time_ns)[model.usual])
+    window = steps.covered()
     end, op = np.maximum.accumulate(times.end[path]), model.nodes.op[path]
-    outside_share = window.within(*_outside_calls(model, path, times.start, end)).sum() / max(window.total_ns, 1)
+    outside_ns = window.within(*_outside_calls(model, path, times.start, end)).sum()
 
     ends_stretch = (op >= 0) | np.r_[op[1:] >= 0, True]  # neighbouring nodes on the host are one stretch
     end, op = end[ends_stretch], op[ends_stretch]
@@ -66,9 +65,12 @@ def critical_path(model: Model, schedule: Schedule, as_recorded: bool = False) -
     so_far_ns = window.until(np.r_[start[:1], end])
     driver_ns = np.where(after_host, window.until(op_started) - so_far_ns[:-1], 0)
     totals = np.bincount(resource, np.diff(so_far_ns) - driver_ns, len(RESOURCES))
-    totals[_HOST] += driver_ns.sum()
+    before_path_ns = so_far_ns[0]  # the first instance's gap
+    totals[_HOST] += driver_ns.sum() + before_path_ns
+    outside_share = (outside_ns + before_path_ns) / max(window.total_ns, 1)
 
-    per_instance = totals * len(np.unique(model.tracks)) / np.count_nonzero(model.usual)
+    # Processes that run side by side share one path, so it gives each resource's share of their mean step.
+    per_instance = totals * steps.mean_ns / max(totals.sum(), 1)
     mean_ns = {name: float(ns) for name, ns in zip(RESOURCES, per_instance, strict=True) if ns > 0} or {"host": 0.0}
     kept = (end > start) & (end > steps.begin.min())
     return CriticalPath(start[kept], end[kept], resource[kept], op[kept], mean_ns, float(outside_share))
@@ -91,24 +93,37 @@ def _outside_calls(model: Model, path: NodeIds, node_start: Floats, path_end: Fl
     return entered - np.maximum(gap, 0), entered
 
 
-def floor_of(model: Model, work: Floats, share: Floats) -> Floor | None:
-    """The busiest engine's work in a typical instance. `work` is by node and `share` by operation."""
-    ops, engine = model.ops, model.engines.engine
-    counted = np.flatnonzero((engine >= 0) & (ops.instance >= 0))
+def floor_of(model: Model, work: Floats, share: Floats, dropped: EdgeIds) -> Floor | None:
+    """The busiest engine's work in an instance: in a typical one, or on average where that is less.
+
+    `work` is by node and `share` by operation. `dropped` are the edges that fixes lift.
+    Each GPU's communication counts as an engine.
+    """
+    ops, communicates = model.ops, model.activity.ops_of(OpKind.COMMUNICATION)
+    engine = np.where(communicates, len(model.engines.opposite) + dense(ops.device), model.engines.engine)
+    counted = where((engine >= 0) & (ops.instance >= 0) & ~ops.between)
     if not len(counted):
         return None
-    engines, own = len(model.engines.opposite), work[model.nodes.of_op[counted]]
+    engines, own = int(engine.max()) + 1, work[model.nodes.of_op[counted]]
     cell = ops.instance[counted].astype(np.int64) * engines + engine[counted]
-    load = np.bincount(cell, own * share[counted], model.instances * engines)
-    # A stream's kernels run in turn however narrow they are, and no fix reorders them.
+    load = np.bincount(cell, own * np.where(communicates, 0, share)[counted], model.instances * engines)
+    # A stream's kernels run in turn however narrow they are, unless they overtake or a fix sets them side by side.
+    freed = model.nodes.op[model.edges.target[dropped[model.edges.kind[dropped] == Edge.DATA]]]
+    unordered = np.r_[model.overtaking, freed[(freed >= 0) & model.activity.ops_of(OpKind.KERNEL)[freed]]]
     track = model.flow.track[counted]
-    in_turn = model.activity.ops_of(OpKind.KERNEL)[counted] & ~np.isin(track, model.flow.track[model.overtaking])
+    is_kernel = model.activity.ops_of(OpKind.KERNEL, OpKind.COMMUNICATION)[counted]
+    in_turn = is_kernel & ~np.isin(track, model.flow.track[unordered])
     chain = dense(cell[in_turn], track[in_turn])
-    np.maximum.at(load, cell[in_turn], np.bincount(chain, own[in_turn])[chain])
-    load = load.reshape(model.instances, engines)
-    typical = int(np.argsort(load.max(axis=1))[(model.instances - 1) // 2])
-    busiest = counted[(engine[counted] == np.argmax(load[typical])) & (ops.instance[counted] == typical)]
-    if not len(busiest):
+    chain_ns = np.bincount(chain, own[in_turn])[chain]
+    # Chains on different streams can belong to different instances and run side by side.
+    stream_chain = dense(engine[counted][in_turn], track[in_turn])
+    over_all_ns = load.reshape(model.instances, engines).sum(axis=0)
+    np.maximum.at(over_all_ns, engine[counted][in_turn], np.bincount(stream_chain, own[in_turn])[stream_chain])
+    np.maximum.at(load, cell[in_turn], chain_ns)
+    typical_ns = np.quantile(load.reshape(model.instances, engines), 0.5, axis=0, method="lower")
+    least_ns = np.minimum(typical_ns, over_all_ns / model.instances)
+    busiest = counted[engine[counted] == np.argmax(least_ns)]
+    if not least_ns.any():
         return None
     resource = np.argmax(np.bincount(_RESOURCE[ops.kind[busiest]], work[model.nodes.of_op[busiest]] + 1))
-    return Floor(float(load[typical].max()) / 1e6, RESOURCES[resource])
+    return Floor(float(least_ns.max()) / 1e6, RESOURCES[resource])

@@ -11,7 +11,8 @@ from overlapcheck.analyzers.base.ids import OpIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.diagnosis import Cause, DeviceSummary, EngineUse, Lane
 from overlapcheck.analyzers.model.engines import LANES
-from overlapcheck.analyzers.model.model import Model, Steps
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.steps import Steps
 from overlapcheck.analyzers.window.activity import KERNELS, MEMORY_CALLS, TRANSFERS, WAITS
 from overlapcheck.trace.kinds import OpKind
 
@@ -58,11 +59,11 @@ def measure_usage(model: Model, steps: Steps) -> Usage:
 
 
 def _device_window(model: Model, steps: Steps, on_device: Bools) -> Intervals:
-    """The instances of the threads that use a device."""
+    """The instances of the threads that use a device, and the time between them."""
     uses_device = mask_of(model.tracks[model.ops.instance[on_device]], model.instances)[model.tracks]
-    begin, finish = steps.begin[uses_device], steps.finish[uses_device]
-    earliest = min(model.ops.start[on_device].min(), begin.min())  # GPU clocks can run a little ahead
-    return Intervals.union(np.where(begin == begin.min(), earliest, begin), finish)
+    window = steps.covered(where(uses_device))
+    earliest = min(model.ops.start[on_device].min(), window.start[0])  # GPU clocks can run a little ahead
+    return Intervals(np.r_[earliest, window.start[1:]], window.end)
 
 
 def _busy(model: Model, mask: Bools) -> Intervals:

@@ -2,7 +2,7 @@
 
 Loading data, Python code and run-time compilation all leave the GPU with nothing to do, and no arrangement of streams
 changes that. Gaps are grouped by the calls and lines around them. Gaps that keep ending in a module load mean that
-kernels are being compiled at run time, usually because a shape changes.
+kernels are being compiled at run time, usually because a shape changes. The time between two ranges counts too.
 
 **Fix.** Profile the host code between the two places. Move it to another thread or process, do it ahead of time, or
 make it cheaper. For compilation, keep shapes fixed or cache the kernels.
@@ -52,9 +52,10 @@ def propose(model: Model) -> Iterator[Proposal]:
     after = nodes.call[model.edges.target[edges]]
     gap_ns = np.zeros(len(calls))
     gap_ns[after] = np.minimum(model.timed.lag[edges], dispatch_gaps(model)[after])
-    ending = model.calls_in_window(
-        (gap_ns >= tuning.replay.DISPATCH_GAP_NS) & (calls.boundary != Boundary.BEGIN) & model.usual[calls.instance]
-    )
+    follows = pick(model.activity.selection.instances["follows"].to_numpy(), calls.instance, False)
+    before_window = (calls.boundary == Boundary.BEGIN) & ~follows
+    long = gap_ns >= tuning.replay.DISPATCH_GAP_NS
+    ending = model.calls_in_window(long & ~before_window & model.usual[calls.instance])
     if not len(model.trace.calls) or gap_ns[ending].sum() < tuning.rules.HOST_GAPS_SHARE * model.recorded_ns:
         return
     before = calls.previous[ending]
@@ -71,9 +72,10 @@ def propose(model: Model) -> Iterator[Proposal]:
         # Small groups would each be a finding too many, so they count with the largest.
         priced = np.setdiff1d(ending, np.concatenate([main[:0], *large])) if group is main else group
         compiling = np.isin(group, ending[loads]).mean() > 0.5 and len(group) >= tuning.rules.REPEATED_COMPILATIONS
-        preceding = calls.previous[group]
+        preceding = model.calls.real_before(group)
         start = locations(model, preceding[preceding >= 0])
         between = f", after {start[0]}" if start and str(start[0]) else ""
+        between = (" between two steps" if (calls.boundary[group] == Boundary.BEGIN).all() else "") + between
         why = " Each gap ends in a module load: kernels are compiled at run time." if compiling else ""
         others_ns = gap_ns[priced].sum() - gap_ns[group].sum()
         if others_ns > tuning.rules.OTHER_GAPS_RATIO * gap_ns[group].sum():

@@ -7,7 +7,8 @@ the next arrives. Streams cannot help, because there is never a second kernel to
 
 **Prediction.** Each unbroken run of short launches becomes one graph launch: the host time between them goes, and the
 kernels follow each other about a microsecond apart. Graph launches and launches after long host gaps never count. A
-profiler makes every launch dearer, so the gain without one is smaller, and the report says when that matters.
+profiler makes every launch dearer, so the gain without one is smaller, and the report says when that matters. Where
+a step is a single launch, the run spans the steps, and the saving is a ceiling.
 """
 
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ from overlapcheck.analyzers.diagnosis import Cause
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, per_step, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, per_step, remedy_for
 from overlapcheck.analyzers.replay.dispatch import dispatch_gaps, without_dispatch
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
@@ -50,6 +51,7 @@ REMEDIES = {
         "cudaStreamEndCapture(stream, &graph);\ncudaGraphInstantiate(&exec, graph);",
     ),
 }
+_BATCHING = Remedy("Give each launch more work, such as a batch of inputs, or capture many steps in one CUDA graph.")
 _IN_A_GRAPH = (
     CallKind.LAUNCH,
     CallKind.MEMSET,
@@ -62,7 +64,8 @@ _IN_A_GRAPH = (
 
 def propose(model: Model) -> Iterator[Proposal]:
     calls, nodes = model.calls, model.nodes
-    captured = _captured_calls(model)
+    one_launch_a_step = model.instances > 1 and len(model.calls_in_window(calls.op >= 0)) == model.instances
+    captured = _captured_calls(model, across_steps=one_launch_a_step)
     launches = captured[calls.op[captured] >= 0]
     if not len(launches):
         return
@@ -73,6 +76,13 @@ def propose(model: Model) -> Iterator[Proposal]:
     def edit(outlook: Outlook) -> Edit:
         return Edit(shorten=(*shorten, (lags, tuning.rules.GRAPH_LAG_NS[outlook])), scale=scale)
 
+    if one_launch_a_step:
+        gpu = duration(float(np.mean(model.engines.work[kernels])))
+        message = (
+            f"A step is one launch. The host needs {duration(model.recorded_steps.mean_ns)} for it, the GPU {gpu}."
+        )
+        yield Proposal(message, _BATCHING, launches, kernels, edit, Role.CEILING)
+        return
     period_ns = float(np.mean((calls.end - calls.start + dispatch_gaps(model))[launches]))
     yield Proposal(
         f"The host needs {duration(period_ns)} for each of {per_step(model, launches):,} launches, and the GPU only "
@@ -87,13 +97,14 @@ def propose(model: Model) -> Iterator[Proposal]:
     )
 
 
-def _captured_calls(model: Model) -> Ints:
+def _captured_calls(model: Model, across_steps: bool) -> Ints:
     """The calls of runs in which the GPU keeps waiting for the next launch, but for the first launch of each."""
     calls, activity = model.calls, model.activity
     order = group_order(calls.thread)
     op, gap = calls.op[order], np.minimum(dispatch_gaps(model)[order], tuning.replay.DISPATCH_GAP_NS)
     period, work = (calls.end - calls.start)[order] + gap, pick(model.engines.work, op, 0)
-    fits = activity.calls_of(*_IN_A_GRAPH)[order] & (calls.boundary[order] == 0) & (calls.instance[order] >= 0)
+    fits = activity.calls_of(*_IN_A_GRAPH)[order] & (calls.instance[order] >= 0)
+    fits &= across_steps | (calls.boundary[order] == 0)
     short = work < np.maximum(tuning.rules.SHORT_OP_RATIO * period, tuning.rules.SHORT_OP_NS)
     fits &= ~pick(activity.ops_of(*TRANSFERS), op, False) & short
     fits &= ~model.holds.launch_blocking[order]

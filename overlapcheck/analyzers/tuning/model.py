@@ -91,8 +91,8 @@ DUPLEX_TRAFFIC_SHARE = 0.01
 
 # Steps, and operations that slow each other
 
-OUTLIER_STEP_RATIO = 2.0
-"""A step of more than this many medians did something that the typical step does not."""
+BACKLOG_NS = 1_000_000
+"""An idle GPU starts work within microseconds. A trace's first operation that waits this long is behind older work."""
 OVERLAP_SHARE = 0.001
 """Streams that overlap for less than this share of the window only touch at their ends."""
 DEFAULT_CALL_OVERHEAD_NS = 4_000

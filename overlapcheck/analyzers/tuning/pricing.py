@@ -14,8 +14,8 @@ REMAINDER_SHARE = 0.1
 SHORTCUT_SHARE = 0.1
 """Of the window. A fix that the others make needless is still shown if it wins this much alone: it may be less work."""
 
-OCCASIONAL_SAVING_SHARE = 0.1
-"""Of the window, as a mean. A fault that the median step lacks must win more than others, being less surely steady."""
+REMAINDER_WARNING_SHARE = 0.1
+"""Of the window. Time with no known cause must be more than others to warn of, since some of it is a busy machine."""
 
 SHOWN_RANGE_SHARE = 0.01
 """Of the expected value. A narrower range would only repeat it."""
@@ -89,9 +89,3 @@ RECORDING_COST_SHARE = 0.05
 
 RECORDER_HOST_SHARE = 0.5
 """Of the host's time on the critical path: the most that is put down to the recorder, whose cost is an estimate."""
-
-LEFT_OUT_SHARE = 0.15
-"""Of the GPU's busy time. Set-up and warm-up lie outside most windows, but more than this may be other work."""
-
-LEFT_OUT_STEPS = 2.0
-"""In a short run, this many steps' worth of work outside the window is still only the warm-up."""

@@ -142,3 +142,9 @@ BLAMED_COPY_RATIO = 0.5
 
 SPLITTABLE_BYTES = 4 << 20
 """The pieces of a smaller copy would be so small that their calls cost about as much as their transfers."""
+
+SLOW_STEP_EXCESS_NS = 2_000_000
+"""The scheduler can take a core for about a millisecond, which doubles a short step through no fault of its own."""
+
+LONE_SLOW_STEP_SHARE = 0.25
+"""Of the window. One slow step may be the machine's doing, so it takes this much to warn of it."""

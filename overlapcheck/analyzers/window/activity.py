@@ -16,9 +16,11 @@ from overlapcheck.analyzers.base.arrays import (
     changes,
     inverse,
     is_any,
+    largest_by,
     pick,
     previous_in_group,
     run_ids,
+    where,
 )
 from overlapcheck.analyzers.base.ids import CallIds, OpIds
 from overlapcheck.analyzers.window.windows import Selection
@@ -58,6 +60,8 @@ class Calls:
     context: Ints
     site: Ints
     instance: Ints
+    between: Bools
+    """It was made between two instances, and belongs to one of them."""
     boundary: Ints
     previous: CallIds
     """The call before it on its thread."""
@@ -66,6 +70,13 @@ class Calls:
 
     def __len__(self) -> int:
         return len(self.row)
+
+    def real_before(self, calls: CallIds) -> CallIds:
+        """The CUDA call before each of these on its thread, or -1. The ends of instances are no calls."""
+        before = self.previous[calls]
+        while (at_boundary := pick(self.boundary, before, 0) != 0).any():
+            before = np.where(at_boundary, self.previous[before], before)
+        return before
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +94,7 @@ class Ops:
     bytes: Floats
     pageable: Bools
     instance: Ints
+    between: Bools
 
     def __len__(self) -> int:
         return len(self.row)
@@ -145,6 +157,9 @@ def gather_activity(trace: Trace, selection: Selection) -> Activity:
     previous = previous_in_group(thread)
     start, op_call = times(calls, "start_ns"), _numbers(ops["call"])
     instance = np.where(calls["marks"].is_null(), selection.instance_of(calls), _numbers(calls["marks"]))
+    first_op = inverse(op_call, len(calls))
+    between = _between(selection, instance, calls) & calls["marks"].is_null().to_numpy()
+    _return_to_previous(selection, instance, between, _numbers(calls["kind"]), pick(_numbers(ops["kind"]), first_op))
     call_arrays = Calls(
         row=_numbers(calls["row"]),
         process=_ids(calls, processes),
@@ -157,9 +172,10 @@ def gather_activity(trace: Trace, selection: Selection) -> Activity:
         context=_ids(calls, contexts),
         site=_numbers(calls["site"]),
         instance=instance,
+        between=between,
         boundary=_numbers(calls["boundary"]),
         previous=previous,
-        op=inverse(op_call, len(calls)),
+        op=first_op,
     )
     op_instance = pick(instance, op_call)
     op_instance[op_call < 0] = selection.instance_of(ops.filter(op_call < 0).with_columns(tid=pl.lit(None, pl.Int64)))
@@ -175,6 +191,7 @@ def gather_activity(trace: Trace, selection: Selection) -> Activity:
         bytes=ops["bytes"].fill_null(0).cast(pl.Float64).to_numpy(),
         pageable=is_any(_numbers(ops["host_memory"]), HostMemory.PAGEABLE) & is_any(_numbers(ops["kind"]), *TRANSFERS),
         instance=op_instance,
+        between=np.where(op_call < 0, _between(selection, op_instance, ops), pick(between, op_call, False)),
     )
     stream_arrays = Streams(
         id=_numbers(streams["stream"]),
@@ -184,6 +201,23 @@ def gather_activity(trace: Trace, selection: Selection) -> Activity:
         priority=_numbers(streams["priority"], 0),
     )
     return Activity(trace, selection, origin_ns, call_arrays, op_arrays, stream_arrays)
+
+
+def _between(selection: Selection, instance: Ints, rows: pl.DataFrame) -> Bools:
+    return (instance >= 0) & (rows["start_ns"].to_numpy() < pick(selection.start_ns, instance))
+
+
+def _return_to_previous(selection: Selection, instance: Ints, between: Bools, kind: Ints, op_kind: Ints) -> None:
+    """Waits and downloads straight after an instance collect its results. Only what comes later prepares the next."""
+    calls = where(between)
+    prepares = calls[(op_kind[calls] >= 0) & ~is_any(op_kind[calls], OpKind.DOWNLOAD)]
+    first_preparing = np.full(len(selection), len(instance))
+    np.minimum.at(first_preparing, instance[prepares], prepares)
+    calls = calls[calls < first_preparing[instance[calls]]]
+    collects = calls[is_any(kind[calls], *WAITS) | (op_kind[calls] >= 0)]
+    last_collecting = largest_by(instance[collects], collects.astype(np.float64), len(selection))
+    calls = calls[calls <= last_collecting[instance[calls]]]
+    instance[calls] = previous_in_group(selection.tracks)[instance[calls]]
 
 
 def _numbers(column: pl.Series, missing: float = -1) -> NDArray[Any]:

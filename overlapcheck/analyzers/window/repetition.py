@@ -1,106 +1,190 @@
-"""Finds the loop of a program that marks no ranges, from the sequence of its calls."""
+"""Finds the steps of a program that marks none: which of its loops is the program's, and at which depth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from overlapcheck.analyzers.base.arrays import Ints, dense
-from overlapcheck.trace.kinds import CallKind
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.window.loops import Loop, find_loops
+from overlapcheck.analyzers.window.selection import Selection
+from overlapcheck.analyzers.window.sequence import CallSequence
+from overlapcheck.analyzers.window.work import COMPUTING, Work
+from overlapcheck.trace.kinds import OpKind
 from overlapcheck.trace.model import Trace
 
-_WAITS = [CallKind.DEVICE_SYNC, CallKind.STREAM_SYNC, CallKind.EVENT_SYNC]
-_FEWEST_STEPS = 3
-_FEWEST_CALLS = 3
-"""A shorter period is one call repeated, not a step, unless it ends in a wait."""
+
+@dataclass(frozen=True, eq=False)
+class Repetition:
+    kinds: list[Selection]
+    """The loop's passes, and after them what it does between runs of graph launches."""
+    only_computes: bool
+    """A pass is like a model's layer: it moves no data, waits for nothing, trains nothing and has no layers itself."""
+    is_program: bool
+    """It has the variety of a real step, and is not part of start-up."""
 
 
-def repeating_sequence(trace: Trace, work: pl.DataFrame) -> pl.DataFrame | None:
-    """The loop's passes as pid, tid, start_ns, end_ns, or None where no loop submits most of the GPU's work."""
-    loops = []
-    for submitted in work.partition_by("pid"):
-        sequence = _sequence(trace, submitted)
-        steps = _steps(sequence)
-        if steps is None:
-            continue
-        first, last = steps
-        # A pass begins when the previous one's last call returns, so it owns the host work that prepares it.
-        begun = pl.min_horizontal(pl.col("end_ns").shift().fill_null(pl.col("start_ns")), "start_ns")
-        sequence = sequence.with_columns(begun_ns=begun, until_ns=begun.shift(-1).fill_null(pl.col("end_ns")))
-        spans = sequence[first].select("pid", "tid", start_ns="begun_ns", end_ns=sequence["until_ns"][last])
-        length = (spans["end_ns"] - spans["start_ns"]).to_numpy()
-        cold = len(spans) > _FEWEST_STEPS or length[0] > 2 * np.median(length)  # the first pass is the warm-up
-        if length[int(cold) :].mean() < 2 * np.median(length):  # else no one pass stands for the rest
-            loops.append(spans.tail(-1) if cold else spans)
-    return pl.concat(loops).sort("start_ns") if loops else None
-
-
-def _sequence(trace: Trace, submitted: pl.DataFrame) -> pl.DataFrame:
-    """One process's submissions and waits in order, each with a token that is equal for equal work."""
-    calls, ops = trace.calls, trace.ops
-    called = submitted.with_columns(call=ops["call"].gather(submitted["op"])).drop_nulls("call")
-    call, op = called["call"].to_numpy(), called["op"].to_numpy()
-    wait = (calls["kind"].is_in(_WAITS) & (calls["pid"] == submitted["pid"][0])).to_numpy()
-    token = np.zeros(len(calls), np.uint64)
-    token[wait] = _tokens(calls.select("kind", "stream", "site").filter(wait))
-    token[call[::-1]] = _tokens(ops.select("kind", "name", "stream", "bytes"))[op[::-1]]  # a call's first one counts
-    return (
-        calls.select("pid", "tid", "start_ns", "end_ns", device_wide=pl.col("kind") == CallKind.DEVICE_SYNC)
-        .with_columns(token=token, wait=wait, busy_ns=np.bincount(call, called["busy_ns"].to_numpy(), len(calls)))
-        .filter(token > 0)
-    )
-
-
-def _tokens(rows: pl.DataFrame) -> NDArray[np.uint64]:
-    return rows.select(pl.all().to_physical()).hash_rows().to_numpy()
-
-
-def _steps(sequence: pl.DataFrame) -> tuple[Ints, Ints] | None:
-    """The first and last position of each pass. A token that occurs once a pass marks the loop."""
-    if sequence.is_empty():
+def repeating_sequence(trace: Trace, work: Work) -> Repetition | None:
+    """The passes of each process's main loop, or None where no process has one."""
+    found = [_steps(CallSequence.of(trace, submitted)) for submitted in work.table.partition_by("pid")]
+    loops = [loop for loop in found if loop is not None]
+    if not loops:
         return None
-    tokens = dense(sequence["token"].to_numpy())
-    counts = np.bincount(tokens)
-    busy = np.r_[0, sequence["busy_ns"].to_numpy().cumsum()]
-    wait, device_wide = np.zeros((2, len(counts)), np.bool_)
-    wait[tokens], device_wide[tokens] = sequence["wait"].to_numpy(), sequence["device_wide"].to_numpy()
-    submissions = np.r_[np.flatnonzero(~wait[tokens]), len(tokens)]
-    tried: dict[int, int] = {}
-    for token in np.lexsort((~wait, ~device_wide, counts)):
-        count = int(counts[token])
-        tried[count] = tried.get(count, 0) + 1
-        if count < _FEWEST_STEPS or tried[count] > 4:
-            continue
-        if len(tried) > 60:
-            break
-        marks = np.flatnonzero(tokens == token)
-        period = int(np.median(np.diff(marks)))
-        after_waits = np.unique(submissions[np.searchsorted(submissions, marks)])
-        marks = after_waits if wait[token] else marks - _phase(tokens, int(marks[0]), period)
-        marks = _with_outer_passes(tokens, marks, period)
-        regular = np.abs(np.diff(marks) - period) <= 0.1 * period
-        first, after = marks[:-1][regular], marks[1:][regular]
-        covered = (busy[after] - busy[first]).sum() >= 0.6 * busy[-1] or (after - first).sum() >= 0.8 * len(tokens)
-        if period >= _FEWEST_CALLS - wait[token] and len(first) >= _FEWEST_STEPS and covered:
-            return first, after - 1
-    return None
+    name = "optimizer step" if all(map(_trains, loops)) else "repeating call sequence"
+    if all(map(_replays_a_graph, loops)):
+        kinds = [_passes("graph launch", loops, True), _passes("calls between the graph launches", loops, False)]
+    else:
+        kinds = [_passes(name, loops, None)]
+    kinds = [kind for kind in kinds if len(kind)]
+    return Repetition(kinds, all(map(_only_computes, loops)), all(map(_is_program, loops)))
 
 
-def _phase(tokens: Ints, mark: int, period: int) -> int:
-    """How far before `mark` the repetition begins."""
-    back = 0
-    while (
-        back < min(mark, period - 1)
-        and tokens[mark - back - 1] == tokens[min(mark - back - 1 + period, len(tokens) - 1)]
-    ):
-        back += 1
-    return back
+def _passes(name: str, loops: Sequence[Loop], regular: bool | None) -> Selection:
+    spans = []
+    for loop in loops:
+        kept = slice(None) if regular is None else loop.regular == regular
+        spans.append(loop.sequence.spans(loop.bounds[:-1][kept], loop.bounds[1:][kept]))
+    return Selection(None, name, pl.concat(spans).sort("start_ns"), deliberate=False, inferred=True)
 
 
-def _with_outer_passes(tokens: Ints, marks: Ints, period: int) -> Ints:
-    """Adds the passes before the first mark and after the last, where they equal their neighbours."""
-    first, last = int(marks[0]), int(marks[-1])
-    if first >= period and np.array_equal(tokens[first - period : first], tokens[first : first + period]):
-        marks = np.r_[first - period, marks]
-    if last >= period and np.array_equal(tokens[last : last + period], tokens[last - period : last]):
-        marks = np.r_[marks, last + period]
-    return marks
+def _steps(sequence: CallSequence) -> Loop | None:
+    loops = find_loops(sequence)
+    main = _main_loop(loops)
+    if main is None:
+        return None
+    inside = [loop for loop in loops if _is_inside(loop, main)]
+    if training := [loop for loop in inside if _trains(loop)]:
+        innermost = min(loop.period for loop in training)
+        main = next(loop for loop in (main, *training) if loop.period < 2 * innermost)
+    elif replays := [loop for loop in inside if _replays_a_graph(loop) and loop.fills(loop.begin, loop.end)]:
+        return replays[0]
+    elif not _trains(main):
+        main = _without_chores(main, inside)
+    return _one_chunk_a_pass(main)
+
+
+def _main_loop(loops: Sequence[Loop]) -> Loop | None:
+    """The outermost loop that fills the run, or else the run after start-up, or else the largest of several."""
+    varied = [loop for loop in loops if not _is_one_call_repeated(loop)]
+    last = [loop for loop in varied if not loop.fills() and max(loop.shares(loop.begin)) > 0.5]
+    last = [loop for loop in last if not _keeps_loading(loop)]
+    filling = [loop for loop in varied if loop.fills()]
+    filling += [loop for loop in loops if min(loop.shares()) >= tuning.window.LOOP_CALL_SHARE]
+    if filling:  # autotuning is a loop too, and can outweigh a short run
+        later = (loop for loop in last if loop.begin >= filling[0].end and _autotunes_before(loop))
+        return next(later, None) or _longest_like(filling[0], loops)
+    if after_start_up := [loop for loop in last if _pauses_before(loop) or _autotunes_before(loop)]:
+        return _longest_like(after_start_up[0], loops)
+    rich = [loop for loop in loops if _is_rich(loop) and loop.fills(loop.begin, loop.end)]
+    largest = max((max(loop.shares()) for loop in rich), default=0)
+    enough = max(tuning.window.NEAR_BEST_SHARE * largest, tuning.window.LEAST_KIND_SHARE)
+    return next((loop for loop in rich if max(loop.shares()) >= enough), None)
+
+
+def _longest_like(loop: Loop, loops: Sequence[Loop]) -> Loop:
+    """A token that only a part of the passes have marks only that part."""
+    tokens, tolerance = loop.sequence.token, tuning.window.PASS_LENGTH_SHARE * loop.period
+    as_long = [other for other in loops if abs(other.period - loop.period) <= tolerance]
+    alike = [other for other in as_long if np.isin(tokens[other.typical], tokens[loop.typical]).mean() > 0.5]
+    most = max(len(other.regular) for other in alike)
+    return next(other for other in (loop, *alike) if len(other.regular) >= most - 2)
+
+
+def _is_one_call_repeated(loop: Loop) -> bool:
+    """A library call is often two kernels, so it takes a third call, or a wait, to make a step."""
+    return loop.period <= 2 and not (loop.sequence.waits | loop.sequence.launches_graph)[loop.typical].any()
+
+
+def _is_rich(loop: Loop) -> bool:
+    return len(np.unique(loop.sequence.token[loop.typical])) >= tuning.window.RICH_PASS_CALLS
+
+
+def _pauses_before(loop: Loop) -> bool:
+    """Long pauses between submissions take most of the time before the loop: the program loads or compiles."""
+    gaps_ns = np.diff(loop.sequence.start_ns[: loop.begin + 1])
+    busy_ns = loop.sequence.busy_before_ns[loop.begin]
+    return bool(2 * (gaps_ns[gaps_ns > tuning.window.START_UP_PAUSE_NS].sum() - busy_ns) > gaps_ns.sum())
+
+
+def _autotunes_before(loop: Loop) -> bool:
+    """New code keeps coming until the loop starts. A loop of the program's own brings its code in its first passes."""
+    parts = np.array_split(loop.sequence.loads_code[: loop.begin], tuning.window.AUTOTUNING_PARTS)
+    return 2 * sum(bool(part.any()) for part in parts) > len(parts)
+
+
+def _is_inside(loop: Loop, outer: Loop) -> bool:
+    spans_it = loop.begin < outer.begin + outer.period and loop.end > outer.end - outer.period
+    return spans_it and 2 * loop.period <= outer.period + 1
+
+
+def _trains(loop: Loop) -> bool:
+    """Every regular pass runs an optimizer's kernels, among others."""
+    optimizer, typical = loop.sequence.launches_optimizer, loop.typical
+    return 0 < optimizer[typical].mean() < 0.5 and bool(loop.passes_with(optimizer)[loop.regular].all())
+
+
+def _replays_a_graph(loop: Loop) -> bool:
+    """One graph, launched again and again, is a whole step: nothing is left for the host to do between two."""
+    return loop.period == 1 and bool(loop.sequence.launches_graph[loop.typical].all())
+
+
+def _only_computes(loop: Loop) -> bool:
+    sequence = loop.sequence
+    meets_host = sequence.waits | sequence.launches_graph | sequence.submits(OpKind.UPLOAD, OpKind.DOWNLOAD)
+    has_layers = loop.period >= tuning.window.FEWEST_STEPS * len(np.unique(sequence.token[loop.typical]))
+    return not (meets_host[loop.typical].any() or has_layers or _trains(loop))
+
+
+def _is_program(loop: Loop) -> bool:
+    return _is_rich(loop) and not _only_computes(loop) and not _keeps_loading(loop)
+
+
+def _keeps_loading(loop: Loop) -> bool:
+    return bool(loop.passes_with(loop.sequence.loads_code)[1:].mean() > 0.5)
+
+
+def _without_chores(outer: Loop, inside: Sequence[Loop]) -> Loop:
+    """Goes inward for as long as a loop adds only a chore, such as logging or saving, to every Nth inner pass."""
+    for inner in inside:
+        if _is_inside(inner, outer):
+            if not _adds_only_chores(outer, inner):
+                break
+            outer = _after_cold_pass(inner, outer)
+    return outer
+
+
+def _after_cold_pass(inner: Loop, outer: Loop) -> Loop:
+    """The first request of a server meets every shape for the first time, so all of its tokens can be start-up."""
+    times_ns = np.diff(outer.sequence.start_ns[np.minimum(outer.bounds, len(outer.sequence) - 1)])
+    is_cold = times_ns[0] > tuning.window.SLOW_STEP_RATIO * times_ns[1:].max()
+    first = int(np.searchsorted(inner.bounds, outer.bounds[int(is_cold)]))
+    is_late = outer.begin - inner.begin >= inner.period  # the outer loop's first pass was irregular, and so left out
+    return replace(inner, bounds=inner.bounds[first:], regular=inner.regular[first:]) if is_cold or is_late else inner
+
+
+def _adds_only_chores(outer: Loop, inner: Loop) -> bool:
+    sequence, whole, part = outer.sequence, outer.typical, inner.typical
+    added = ~np.isin(sequence.token[whole], sequence.token[part])
+    computes, uploads = sequence.submits(*COMPUTING), sequence.submits(OpKind.UPLOAD)
+    if not computes[part].any() or added[computes[whole]].mean() > tuning.window.CHORE_KERNEL_SHARE:
+        return False
+    if sequence.waits[whole][added].all():  # chunks, and then the wait that ends their step
+        return False
+    if sequence.waits[part].any() or uploads[part].any():
+        return True
+    return _is_rich(inner) and not uploads[whole].any()  # where the input enters, the step begins
+
+
+def _one_chunk_a_pass(loop: Loop) -> Loop:
+    """Splits passes that are the same chunk on each of several streams in turn."""
+    tokens = loop.sequence.tokens_on_any_stream(loop.typical)
+    lengths = np.flatnonzero(tokens[1 : len(tokens) // 2 + 1] == tokens[0]) + 1
+    chunk = next((int(n) for n in lengths[len(tokens) % lengths == 0] if (tokens[n:] == tokens[:-n]).all()), None)
+    if chunk is None or chunk <= 2:
+        return loop
+    first = loop.bounds[:-1]
+    chunks = np.where(np.diff(loop.bounds) == len(tokens), len(tokens) // chunk, 1)
+    place = np.arange(chunks.sum()) - np.repeat(chunks.cumsum() - chunks, chunks)
+    bounds = np.r_[np.repeat(first, chunks) + place * chunk, loop.end]
+    return replace(loop, bounds=bounds, regular=np.repeat(chunks > 1, chunks), period=chunk)

@@ -1,204 +1,199 @@
 """Chooses the part of a trace to judge, and cuts it into instances."""
 
-import difflib
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from overlapcheck.analyzers.base.arrays import Ints, pick
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.phrases import counted, duration
 from overlapcheck.analyzers.settings import Settings
-from overlapcheck.analyzers.window.repetition import repeating_sequence
+from overlapcheck.analyzers.window.about import margins_of, one_step
+from overlapcheck.analyzers.window.kinds import split_by_kernels
+from overlapcheck.analyzers.window.ranges import Mark, Ranges, neighbours, repeating, single
+from overlapcheck.analyzers.window.repetition import Repetition, repeating_sequence
+from overlapcheck.analyzers.window.selection import Selection, last_end_ns, stretch, unlinked, whole_trace
+from overlapcheck.analyzers.window.steady import steady_part
+from overlapcheck.analyzers.window.work import Work
 from overlapcheck.errors import OverlapcheckError
-from overlapcheck.trace.kinds import Lack, OpKind
+from overlapcheck.trace.kinds import ASKED_STEP_DOMAIN, STEP_DOMAIN
 from overlapcheck.trace.model import Trace
 
-_COUNTER = r"[\s#:=_\-/(\[]*\d+[)\]]?"
-_WARM_UP = r"(?i)warm"
-_OPERATOR = r"^aten::|op_id = "
-_SPAN = ["pid", "tid", "start_ns", "end_ns"]
-_ENOUGH_WORK = 0.5
-"""The share of the GPU's work that a range must submit to stand for the program."""
-
-
-@dataclass(frozen=True, eq=False)
-class Selection:
-    """The instances of the window. An instance owns the GPU work submitted inside it."""
-
-    range: str | None
-    description: str
-    instances: pl.DataFrame
-    """pid, tid, start_ns, end_ns, sorted by start."""
-    owners: tuple[str, ...] = ("pid",)
-    """The columns on which a call must agree with an instance to belong to it."""
-    deliberate: bool = True
-    """The program itself marks these boundaries, so a wait at one is taken as intended."""
-    left_out: float = 0
-    """Where the window was chosen automatically: the share of GPU time after the warm-up that lies outside it."""
-
-    def instance_of(self, rows: pl.DataFrame, time: str = "start_ns") -> Ints:
-        """The instance that owns each row, or -1."""
-        owner = np.full(len(rows), -1, np.int32)
-        times = rows[time].to_numpy()
-        numbered = self.instances.with_row_index("instance")
-        tracks = numbered.partition_by(list(self.owners)) if self.owners else [numbered]
-        for track in tracks:
-            mine = np.ones(len(rows), np.bool_)
-            for column in self.owners:
-                mine &= (rows[column] == track[column][0]).fill_null(False).to_numpy()
-            last = np.searchsorted(track["start_ns"].to_numpy(), times[mine], "right") - 1
-            inside = times[mine] <= pick(track["end_ns"].to_numpy(), last)
-            owner[mine] = pick(track["instance"].cast(pl.Int32).to_numpy(), np.where(inside, last, -1))
-        return owner
+__all__ = ["Selection", "select_window", "whole_trace"]
 
 
 def select_window(trace: Trace, settings: Settings) -> Selection:
     if settings.whole and settings.range is not None:
         raise OverlapcheckError("--range and --whole each choose the window. Give only one of them.")
-    if settings.range is not None:
-        return _named(trace, settings.range)
     if settings.whole:
-        return whole_trace(trace)
-    work = _submissions(trace)
-    warm_up = trace.ranges.filter(pl.col("name").cast(pl.String).str.contains(_WARM_UP))
-    if len(warm_up):
-        outside = work.filter(_selection("", warm_up).instance_of(work) < 0)
-        after = outside.filter(pl.col("start_ns") > warm_up["start_ns"][0])
-        work = next(rest for rest in (after, outside, work) if len(rest))
-    chosen = _choose(trace, work)
-    busy = work["busy_ns"].to_numpy()
-    return replace(chosen, left_out=float(busy[chosen.instance_of(work) < 0].sum() / busy.sum()))
+        return _of_kind([whole_trace(trace)], settings.kind)
+    ranges, all_work = Ranges(trace), Work.of(trace)
+    preparation = ranges.preparation()
+    work = _without(all_work, preparation)
+    marks = ranges.marks(work)
+    breaks = [preparation] if preparation else []
+    if settings.range is None:
+        found = _find_steps(trace, ranges, marks, work)
+    else:
+        found = ranges.matching(settings.range)
+        breaks += [mark.selection for mark in _steps_beside(found, marks, work)]
+        breaks += [steps for steps in map(partial(_background, trace, work), found) if steps]
+    kinds = _settled(trace, all_work, found, breaks, named=settings.range is not None)
+    margins = margins_of(trace, all_work, kinds)
+    return _of_kind([replace(kind, margins=margins, step=one_step(trace, kind)) for kind in kinds], settings.kind)
 
 
-def _choose(trace: Trace, work: pl.DataFrame) -> Selection:
-    candidates = _candidates(trace, work)
-    repeated = [(share, found) for share, found in candidates if _repeats(found) > 1]
-    if repeated:
-        best = max(share for share, _ in repeated)
-        near_best = [found for share, found in repeated if share >= 0.8 * best]
-        return _steady(min(near_best, key=lambda found: (_repeats(found) < 3, len(found.instances))), work)
-    steps = repeating_sequence(trace, work)
-    if steps is not None:
-        return Selection(None, f"repeating call sequence × {len(steps)}", steps, deliberate=False)
-    if candidates:
-        return min((found for _, found in candidates), key=lambda found: _length(found.instances).sum())
-    return _stretch(trace, int(work["start_ns"][0]), _last(trace.ops), "first submission to last GPU operation")
+def _of_kind(kinds: Sequence[Selection], number: int) -> Selection:
+    if not 1 <= number <= len(kinds):
+        raise OverlapcheckError(f"There is no --kind {number}: the window has {counted(len(kinds), 'kind')} of step.")
+    numbered = [replace(kind, kind=place) for place, kind in enumerate(kinds, 1)]
+    return replace(numbered.pop(number - 1), other_kinds=tuple(numbered))
 
 
-def whole_trace(trace: Trace) -> Selection:
-    tables = [table for table in (trace.calls, trace.ops) if len(table)]
-    start = min(int(table["start_ns"][0]) for table in tables)
-    return _stretch(trace, start, max(_last(table) for table in tables), "whole trace")
+def _without(work: Work, preparation: Selection | None) -> Work:
+    """The work outside these ranges, and after the first of them."""
+    if preparation is None:
+        return work
+    outside = Work(work.table.filter(preparation.instance_of(work.table) < 0))
+    return next(rest for rest in (outside.between(int(preparation.start_ns[0])), outside, work) if len(rest))
 
 
-def _last(table: pl.DataFrame) -> int:
-    return int(table.select(pl.col("end_ns").max()).item())
+def _find_steps(trace: Trace, ranges: Ranges, marks: Sequence[Mark], work: Work) -> list[Selection]:
+    """What the user says comes before what the recorder saw, and that before what the calls suggest."""
+    if asked := ranges.observed(ASKED_STEP_DOMAIN):
+        return asked
+    outer, once, seen = repeating(marks, work), single(marks), ranges.observed(STEP_DOMAIN)
+    if once and once.by_framework and not (outer and (outer.by_framework or outer.named_as_loop_step)):
+        return [once.selection]
+    if outer and not (seen and (outer.by_library or outer.is_epoch)):
+        return _marked_steps(outer, marks, work)
+    if work.share(*seen) >= 0.5 or any(kind.repeats > 1 for kind in seen):
+        return seen
+    optimizer = ranges.optimizer_steps()
+    if optimizer and optimizer.repeats > 1:
+        return [optimizer]
+    loop = repeating_sequence(trace, work)
+    if once and (loop is None or _are_its_layers(loop, once)):
+        return [once.selection]
+    if loop:
+        return [*loop.kinds, *_loops_beside(trace, work, loop.kinds[0])]
+    first_ns = int(work.table["start_ns"][0])
+    return [stretch(trace, first_ns, last_end_ns(trace.ops), "first submission to last GPU operation")]
 
 
-def _length(instances: pl.DataFrame) -> Ints:
-    return (instances["end_ns"] - instances["start_ns"]).to_numpy()
+def _are_its_layers(loop: Repetition, mark: Mark) -> bool:
+    return mark.named_as_step and loop.only_computes
 
 
-def _stretch(trace: Trace, start_ns: int, end_ns: int, description: str) -> Selection:
-    """One instance that owns every process. It ends with the last call that began inside it."""
-    last = trace.calls.filter(pl.col("start_ns") <= end_ns).select(_SPAN).top_k(1, by="end_ns")
-    pid, tid, _, call_end = last.row(0) if len(last) else (trace.ops["pid"][0], 0, 0, end_ns)
-    row = pl.DataFrame([(pid, tid, start_ns, max(end_ns, call_end))], trace.calls.select(_SPAN).schema, orient="row")
-    return Selection(None, description, row, owners=())
-
-
-def _submissions(trace: Trace) -> pl.DataFrame:
-    """Each operation with the thread and the time that submitted it."""
-    ops = trace.ops
-    calls = trace.calls.select(pl.col("tid", "start_ns").gather(ops["call"])) if len(trace.calls) else None
-    return (
-        ops.select(
-            "pid",
-            tid=calls["tid"] if calls is not None else pl.lit(None, pl.Int64),
-            start_ns=calls["start_ns"].fill_null(ops["start_ns"]) if calls is not None else "start_ns",
-            busy_ns=pl.col("end_ns") - pl.col("start_ns") + 1,
-            op=pl.int_range(pl.len(), dtype=pl.Int32),
-        )
-        .filter((ops["kind"] != OpKind.MIGRATION) | (ops["kind"] == OpKind.MIGRATION).all())
-        .sort("start_ns", maintain_order=True)
+def _loops_beside(trace: Trace, work: Work, steps: Selection) -> list[Selection]:
+    """An evaluation after the training, for example. An earlier loop of the same kernels only warms up."""
+    first_ns, last_ns = int(steps.start_ns[0]), int(steps.end_ns.max())
+    before, after = work.between(None, first_ns - 1), work.between(last_ns + 1)
+    names_before, names = (
+        trace.ops["name"].gather(part.table["op"]) for part in (before, work.between(first_ns, last_ns))
     )
-
-
-def _labelled(trace: Trace) -> pl.DataFrame:
-    """The ranges, with a `stem` that leaves counters out: "ProfilerStep#12" and "ProfilerStep#13" repeat."""
-    name = pl.col("name").cast(pl.String)
-    return trace.ranges.with_columns(name, stem=name.str.replace_all(_COUNTER, "")).drop_nulls("name")
-
-
-def _named(trace: Trace, name: str) -> Selection:
-    ranges = _labelled(trace)
-    found = ranges.filter(pl.col("name") == name)
-    found = found if len(found) else ranges.filter(pl.col("stem") == name)
-    if found.is_empty():
-        names = ranges["name"].value_counts(sort=True)["name"].head(500).to_list()
-        shown = list(dict.fromkeys(difflib.get_close_matches(name, names) + names))[:6]
-        lack = trace.info.lacks.get(Lack.RANGES, "")
-        hint = (
-            "Its ranges include " + ", ".join(f'"{n[:60]}"' for n in shown) + "." if shown else lack or "It has none."
-        )
-        raise OverlapcheckError(
-            f'The trace has no range named "{name}". {hint} '
-            "Correct the name or leave it out: it comes from --range, or else from pyproject.toml."
-        )
-    return _selection(name, found)
-
-
-def _selection(name: str, ranges: pl.DataFrame) -> Selection:
-    ranges = ranges.filter("closed") if ranges["closed"].any() else ranges
-    spans = ranges.select(_SPAN).with_columns(pl.col("tid").fill_null(0)).sort("start_ns", -pl.col("end_ns"))
-
-    def inside_earlier(*keys: str) -> pl.Expr:
-        return (pl.col("start_ns") < pl.col("end_ns").cum_max().shift().over(keys)).fill_null(False)
-
-    spans = spans.filter(~inside_earlier("pid", "tid"))
-    side_by_side = spans.select(inside_earlier("pid").any()).item()
-    return Selection(name, f'range "{name}" × {len(spans)}', spans, ("pid", "tid") if side_by_side else ("pid",))
-
-
-def _repeats(selection: Selection) -> int:
-    return len(selection.instances) // selection.instances.select(selection.owners).n_unique()
-
-
-def _candidates(trace: Trace, work: pl.DataFrame) -> list[tuple[float, Selection]]:
-    """The ranges that submit most of the GPU's work, each with its share."""
-    ours = pl.col("domain").cast(pl.String).eq_missing("overlapcheck")  # the events recorder's labels
-    ranges = _labelled(trace).filter(~ours, ~pl.col("name").str.contains(f"{_WARM_UP}|{_OPERATOR}"))
-    times, busy = work["start_ns"].to_numpy(), np.r_[0, work["busy_ns"].to_numpy().cumsum()]
-    first = np.searchsorted(times, ranges["start_ns"].to_numpy(), "left")
-    last = np.searchsorted(times, ranges["end_ns"].to_numpy(), "right")
-    rough = ranges.select("stem", inside=busy[last] - busy[first]).group_by("stem").sum()
+    shared = names_before.is_in(names.unique().implode()).sum()
+    warms_up = shared >= len(before) * tuning.window.LOOP_CALL_SHARE
     found = []
-    for stem in rough.filter(pl.col("inside") >= _ENOUGH_WORK * busy[-1]).sort("inside", "stem")["stem"].tail(40):
-        members = ranges.filter(pl.col("stem") == stem)
-        selection = _selection(members["name"][0] if members["name"].n_unique() == 1 else stem, members)
-        share = _share_owned(selection, work)
-        if share >= _ENOUGH_WORK:
-            found.append((share, selection))
+    for rest in [after] if warms_up else [before, after]:
+        if rest.busy_ns >= tuning.window.LEAST_KIND_SHARE * work.busy_ns:
+            loop = repeating_sequence(trace, rest)
+            found += loop.kinds if loop and loop.is_program else []
     return found
 
 
-def _share_owned(selection: Selection, work: pl.DataFrame) -> float:
-    """By busy time, unless the share of the operations is far smaller."""
-    busy, owned = work["busy_ns"].to_numpy(), selection.instance_of(work) >= 0
-    return min(float(busy[owned].sum() / max(busy.sum(), 1)), 1.5 * np.count_nonzero(owned) / max(len(owned), 1))
+def _marked_steps(main: Mark, marks: Sequence[Mark], work: Work) -> list[Selection]:
+    """Ranges that take turns with the main one, as forward and backward do, are parts of its step."""
+    beside = _steps_beside([main.selection], marks, work)
+    parts = [mark for mark in beside if _takes_turns(mark.selection, main.selection)]
+    others = [mark.selection for mark in beside if mark not in parts]
+    steps = min((main, *parts), key=lambda mark: mark.selection.start_ns[0]).selection
+    during = work.between(int(steps.start_ns[0]), int(steps.end_ns.max()))
+    between = 1 - during.share(steps, *others)
+    if steps.repeats > 2 and between > tuning.window.WORK_BETWEEN_SHARE:
+        steps = _each_up_to_the_next(steps, others)
+    return [steps, *others]
 
 
-def _steady(selection: Selection, work: pl.DataFrame) -> Selection:
-    """Leaves out a slow first instance, and takes in GPU work that is submitted between instances."""
-    instances, track, remarks = selection.instances, list(selection.owners), ""
-    length = pl.col("end_ns") - pl.col("start_ns")
-    is_first = pl.int_range(pl.len()).over(track) == 0
-    cold = is_first & (pl.len().over(track) > 2) & (length > 1.25 * length.median().over(track))
-    if instances.select(cold.any()).item():
-        instances, remarks = instances.filter(~cold), ", after a slower first one"
-    during = work.filter(pl.col("start_ns").is_between(instances["start_ns"][0], _last(instances)))
-    if _repeats(selection) > 2 and _share_owned(selection, during) < 0.97:
-        instances = instances.with_columns(end_ns=pl.col("start_ns").shift(-1).over(track) - 1).drop_nulls("end_ns")
-        remarks += ", each up to the next"
-    description = f'range "{selection.range}" × {len(instances)}{remarks}'
-    return Selection(selection.range, description, instances, selection.owners)
+def _steps_beside(chosen: Sequence[Selection], marks: Sequence[Mark], work: Work) -> list[Mark]:
+    """Ranges outside the chosen ones that compute enough to be steps themselves, unlike loading or saving."""
+    kernels = np.median(np.concatenate([work.load(kind).kernels for kind in chosen]))
+    first_ns, last_ns = min(kind.start_ns[0] for kind in chosen), max(kind.end_ns.max() for kind in chosen)
+    return [
+        mark
+        for mark in neighbours(chosen, marks)
+        if np.median(mark.load.kernels) > tuning.window.LEAST_KIND_SHARE * kernels
+        and (mark.named_as_step or mark.selection.repeats > 1 or first_ns < mark.selection.start_ns[0] < last_ns)
+    ]
+
+
+def _background(trace: Trace, work: Work, steps: Selection) -> Selection | None:
+    """A break before each range, where the ranges time one urgent part while most kernels go to other streams."""
+    table = work.table.with_columns(stream=trace.ops["stream"].gather(work.table["op"]))
+    inside, owned = steps.instance_of(table) >= 0, steps.linked().instance_of(table) >= 0
+    beside = table.filter(owned, "computes").join(
+        table.filter(inside).select("pid", "stream").unique(), ["pid", "stream"], "anti"
+    )
+    if beside["busy_ns"].sum() / max(len(steps) - 1, 1) <= table.filter(inside)["busy_ns"].sum() / len(steps):
+        return None
+    return replace(steps, instances=steps.instances.with_columns(end_ns="start_ns"))
+
+
+def _takes_turns(these: Selection, those: Selection) -> bool:
+    """Most instances of each have one of the other since their predecessor."""
+    turns = len(np.unique(np.searchsorted(those.start_ns, these.start_ns)))
+    return 2 * turns > max(these.repeats, those.repeats)
+
+
+def _each_up_to_the_next(steps: Selection, others: Sequence[Selection]) -> Selection:
+    """Each instance goes on until a step of any kind starts. The last has no known end."""
+    every = pl.concat(kind.instances.with_columns(mine=kind is steps) for kind in (steps, *others)).sort("start_ns")
+    every = every.with_columns(end_ns=steps.on_track(pl.col("start_ns").shift(-1)) - 1)
+    return replace(steps, instances=unlinked(every.filter("mine").drop_nulls("end_ns"))).remarked("each up to the next")
+
+
+def _settled(
+    trace: Trace, work: Work, found: Sequence[Selection], breaks: Sequence[Selection], named: bool
+) -> list[Selection]:
+    """The steady part of each kind of step, the kind that takes the most time first."""
+    if not found[0].owners:
+        return list(found)
+    kinds = [kind for steps in found for kind in split_by_kernels(trace, work, steps)]
+    kinds = [_linked(kind, [other for other in kinds if other is not kind], breaks) for kind in kinds]
+    kinds = [steady_part(trace, work, kind, named) for kind in kinds]
+    times_ns = {kind: work.times_ns(kind).sum() for kind in kinds}
+    main, *others = sorted(kinds, key=lambda kind: (kind.repeats == 1, -times_ns[kind]))
+
+    def is_start_up(kind: Selection) -> bool:
+        small = times_ns[kind] < tuning.window.LEAST_KIND_SHARE * times_ns[main]
+        return bool(small and kind.end_ns.max() <= main.start_ns[0] and kind.name == main.name)
+
+    others = [kind for kind in others if not is_start_up(kind)]
+    return [_told_apart(kind, [main, *others], work) for kind in (main, *others)]
+
+
+def _told_apart(kind: Selection, kinds: Sequence[Selection], work: Work) -> Selection:
+    if sum(other.name == kind.name for other in kinds) == 1:
+        return kind
+    load = work.load(kind)
+    size = f"{counted(round(np.median(load.kernels)), 'kernel')} and {duration(np.median(load.busy_ns))} on the GPU"
+    return kind.remarked(f"those with {size}")
+
+
+def _linked(steps: Selection, others: Sequence[Selection], breaks: Sequence[Selection]) -> Selection:
+    """Gives each moment between two steps to the later one. Across a break, it goes to neither."""
+    steps = steps.linked()
+    instances = steps.instances.with_columns(previous_ns=steps.on_track(pl.col("end_ns").shift()))
+    for kind in (*breaks, *others):
+        ends = kind.instances.select("pid", other_ns="end_ns").sort("other_ns")
+        instances = instances.join_asof(ends, left_on="start_ns", right_on="other_ns", by="pid", check_sortedness=False)
+        resumes = (pl.col("other_ns") > pl.col("previous_ns")).fill_null(pl.col("other_ns").is_not_null())
+        instances = instances.with_columns(
+            follows=pl.col("follows") & ~resumes,
+            previous_ns=pl.when(resumes).then("other_ns" if kind in others else "start_ns").otherwise("previous_ns"),
+        ).drop("other_ns")
+    after_previous = pl.min_horizontal(pl.col("previous_ns") + 1, "start_ns")
+    instances = instances.with_columns(start_ns=pl.when("follows").then("start_ns").otherwise(after_previous))
+    return replace(steps, instances=instances.drop("previous_ns").sort("start_ns", maintain_order=True))

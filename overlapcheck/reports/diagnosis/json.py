@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from overlapcheck import __version__
-from overlapcheck.analyzers.diagnosis import DeviceSummary, Diagnosis, Finding, Location
+from overlapcheck.analyzers.diagnosis import DeviceSummary, Diagnosis, Finding, Location, StepKind
 
 SCHEMA = 1
 
@@ -40,6 +40,16 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
             "predicted_range_ms": window.predicted_range_ms,
             "submission_ms": window.submission_ms,
             "instance_ms": window.instance_ms,
+            "mean_ms": window.mean_ms,
+            "predicted_mean_ms": window.predicted_mean_ms,
+            "predicted_mean_range_ms": window.predicted_mean_range_ms,
+            "elapsed_ms": window.elapsed_ms,
+            "slowest": window.slowest,
+            "step": window.step,
+            "margins": asdict(window.margins) if window.margins else None,
+            "name": window.name,
+            "kind": window.kind,
+            "other_kinds": [_kind_data(kind) for kind in window.other_kinds],
         },
         "devices": [device_data(device) for device in diagnosis.devices],
         "findings": [finding_data(found) for found in diagnosis.findings],
@@ -47,6 +57,7 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
             {
                 "findings": [index_of_fix[fix] for fix in step.fix_ids if fix in index_of_fix],
                 "predicted_ms": step.predicted_ms,
+                "predicted_mean_ms": step.predicted_mean_ms,
             }
             for step in diagnosis.plan
         ],
@@ -65,6 +76,10 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
             "rank": info.rank,
         },
     }
+
+
+def _kind_data(kind: StepKind) -> dict[str, Any]:
+    return {**vars(kind), "instances": kind.instances, "findings": [finding_data(found) for found in kind.findings]}
 
 
 def finding_data(finding: Finding) -> dict[str, Any]:

@@ -26,6 +26,8 @@ def markdown_report(diagnosis: Diagnosis) -> str:
             (label, duration_ms(time_ms), prose(remark)) for label, time_ms, _, remark in wording.time_bars(diagnosis)
         ]
         blocks.append(table(("", "Time", ""), bars))
+    if rows := wording.about_window(diagnosis):
+        blocks.append("\n".join(f"- **{label}:** {prose(text)}" for label, text in rows))
     if outlook := wording.outlook(diagnosis):
         steps = [
             f"{number}. {' + '.join(titled(found) for found in step.findings)} → {duration_ms(step.predicted_ms)}"

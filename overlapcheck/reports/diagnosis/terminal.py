@@ -31,6 +31,7 @@ VERDICT_STYLES: dict[str, str] = {
 _SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.NOTE: "bold"}
 _LANE_STYLES = {Lane.UPLOAD: "blue", Lane.COMPUTE: "green", Lane.DOWNLOAD: "yellow", Lane.COMMUNICATION: "magenta"}
 _NARROW, _LEAST_CELLS, _MOST_CELLS = 80, 8, 54
+_BARS, _MOST_BARS = "▁▂▃▄▅▆▇█", 40
 _MOST_IN_FULL, _MOST_IN_BRIEF, _MOST_DEVICES, _MOST_PLACES = 5, 5, 4, 3
 
 
@@ -38,12 +39,30 @@ def terminal_report(diagnosis: Diagnosis, verbose: bool = False) -> Group:
     sections: list[Sequence[RenderableType]] = [
         [line(" · ".join(wording.context(diagnosis)), "bold")],
         list(engine_strips(diagnosis, verbose=verbose)),
+        list(_about_window(diagnosis)),
         [verdict_line(diagnosis.verdict, diagnosis.headline)],
         *finding_sections(diagnosis, verbose),
         list(_accounts(diagnosis, verbose)),
         list(_plan(diagnosis)),
     ]
     return paragraphs(sections)
+
+
+def _about_window(diagnosis: Diagnosis) -> Iterator[RenderableType]:
+    rows = []
+    for label, text in wording.about_window(diagnosis):
+        rows.append((f"{label}:", text))
+        if label == wording.STEP_TIMES and len(set(bars := _step_bars(diagnosis.window.elapsed_ms))) > 1:
+            rows.append(("", f"{bars}  --html opens any step"))
+    if rows:
+        yield labelled(rows)
+
+
+def _step_bars(times_ms: Sequence[float]) -> str:
+    """A bar for each step. Where there are too many, a bar is the slowest of several."""
+    heights_ms = np.array([group.max() for group in np.array_split(times_ms, min(len(times_ms), _MOST_BARS))])
+    levels = np.round(heights_ms / heights_ms.max() * len(_BARS)).clip(1).astype(int)
+    return "".join(_BARS[level - 1] for level in levels)
 
 
 def plain_text(content: RenderableType) -> str:
@@ -89,7 +108,9 @@ def _typical_span(diagnosis: Diagnosis) -> tuple[int, int]:
     window = diagnosis.window
     if window.typical is None or not wording.timed(diagnosis):
         return 0, 0
-    return step_spans(window.spans_ns, window.instance_ms)[window.typical]
+    start_ns, end_ns = step_spans(window.spans_ns, window.instance_ms)[window.typical]
+    before_ms = window.elapsed_ms[window.typical] - window.instance_ms[window.typical] if window.elapsed_ms else 0
+    return start_ns - round(max(before_ms, 0) * 1e6), end_ns  # with the time since the step before
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,5 @@ def uneven_steps():
     return p
 
 
-@pins("model.OUTLIER_STEP_RATIO")
 def test_only_a_far_slower_step_is_unusual():
     assert uneven_steps().usual.tolist() == [True, True, True, True, False]

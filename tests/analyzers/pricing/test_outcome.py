@@ -70,12 +70,10 @@ def test_a_small_fix_is_a_warning_where_it_is_much_of_what_remains():
     assert severities(90, 2, 0.6, 7.4) == {1: "warning", 2: "warning", 3: "note"}
 
 
-@pins("pricing.OCCASIONAL_SAVING_SHARE")
-def test_a_fault_in_one_step_of_three_is_a_note_only_if_it_is_large():
-    large, small = step_of(60, 40), step_of(15, 85)
-    (found,) = outcome_of(large, removing(large, 0, steps=[1])).findings
-    assert (found.severity, found.saving_ms) == ("note", pytest.approx(20, rel=0.01))
-    assert not outcome_of(small, removing(small, 0, steps=[1])).findings
+def test_a_fault_in_one_step_of_three_is_priced_on_the_total():
+    model = step_of(60, 40)
+    (found,) = outcome_of(model, removing(model, 0, steps=[1])).findings
+    assert (found.severity, found.saving_ms) == ("warning", pytest.approx(20, rel=0.01))
 
 
 @pins("pricing.SHORTCUT_SHARE")

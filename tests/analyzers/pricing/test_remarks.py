@@ -27,7 +27,9 @@ def abstention(*case, replay_error=0.0):
     model, _ = judged(*case)
     steps = model.recorded_steps
     devices = measure_usage(model, steps).devices
-    return reason_to_abstain(model, devices, steps.median_ns, steps.median_ns * (1 + replay_error)) or ""
+    missed_ns = steps.median_ns * replay_error
+    replayed = replace(steps, finish=steps.finish + missed_ns, elapsed_ns=steps.elapsed_ns + missed_ns)
+    return reason_to_abstain(model, devices, replayed) or ""
 
 
 def remark(*case, findings=()):
@@ -117,9 +119,9 @@ def test_a_little_exposed_communication_is_not_named():
 def behind_outside_work(ms, steps=4):
     p = Program()
     for _ in range(steps):
-        p.kernel(ms, name="outside")
+        p.kernel(ms, 2, "outside"), p.kernel(95, 3, "beside", narrow=True)
         with p.range():
-            p.kernel(100 - ms), p.sync()
+            p.kernel(100 - ms), p.sync(1)
     model = model_of(p)
     return model, critical_path(model, Pricer(model).schedule([]), as_recorded=True)
 
@@ -129,19 +131,6 @@ def test_waiting_a_little_for_work_from_outside_is_not_named():
     for ms, named in ((60, True), (15, False)):
         model, path = behind_outside_work(ms)
         assert ("outside the window" in describe_limit(model, "compute", path, ()).remark) == named
-
-
-def left_out(share, steps):
-    model, path = behind_outside_work(1, steps)
-    selection = replace(model.activity.selection, left_out=share)
-    model = replace(model, activity=replace(model.activity, selection=selection))
-    return any("lies outside" in caveat for caveat in distortions(model, path))
-
-
-@pins("pricing.LEFT_OUT_SHARE", "pricing.LEFT_OUT_STEPS")
-def test_work_outside_the_window_is_mentioned_unless_it_may_be_the_warm_up():
-    assert left_out(0.3, steps=40) and not left_out(0.1, steps=40)
-    assert left_out(0.7, steps=4) and not left_out(0.3, steps=4)
 
 
 def launching(p, gap_ms):

@@ -98,7 +98,7 @@ def test_waiting_for_work_from_outside_the_window_is_named():
     assert "submitted outside the window" in p.diagnose(range="step").headline
 
 
-def test_a_fault_in_a_minority_of_steps_is_a_note():
+def test_a_fault_in_a_minority_of_steps_counts_by_its_share_of_the_total():
     p = Program()
     for number in p.steps(5):
         for stream in (1, 2, 3):
@@ -106,4 +106,4 @@ def test_a_fault_in_a_minority_of_steps_is_a_note():
             if number in (1, 3):
                 p.sync(stream)
     (found,) = p.diagnose().findings
-    assert (found.rule, found.severity, found.saving_ms) == ("early-sync", "note", pytest.approx(3.2, rel=0.01))
+    assert (found.rule, found.severity, found.saving_ms) == ("early-sync", "warning", pytest.approx(3.2, rel=0.01))

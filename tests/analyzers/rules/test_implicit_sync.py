@@ -35,7 +35,7 @@ def pinning(times):
     p = Program()
     for step in p.steps(6):
         p.kernel(1)
-        if step < times:
+        if step >= 6 - times:
             p.call("cuMemHostAlloc", line=6, ms=5)
         p.kernel(1)
     return model_of(p)

@@ -61,3 +61,14 @@ def test_a_somewhat_longer_kernel_does_not_break_the_run():
 def test_the_range_allows_for_nodes_a_microsecond_apart_and_little_more():
     slowest_ms = time_ms("launch-bound", run_of(*[0.002] * 100), Outlook.WORST)
     assert 100 * 0.003 < slowest_ms < 100 * 0.004
+
+
+def test_a_range_around_a_bare_launch_does_not_hide_the_idle_gpu():
+    p = Program()
+    for _ in range(30):
+        p.host(0.09)
+        with p.range("launch"):
+            p.kernel(0.001)
+    diagnosis = p.diagnose()
+    assert (diagnosis.verdict, diagnosis.findings[0].rule) == ("fixable", "launch-bound")
+    assert diagnosis.devices[0].idle_ns > 0.98 * diagnosis.devices[0].window_ns

@@ -2,6 +2,7 @@ import pytest
 from tracebuilder import Program, raised
 
 from overlapcheck.errors import OverlapcheckError
+from overlapcheck.reports.wording import about_window
 
 
 def test_the_outer_repeating_range_is_chosen_and_warm_up_left_out():
@@ -22,14 +23,6 @@ def test_numbered_ranges_repeat():
         with p.range(f"ProfilerStep#{number}"):
             p.kernel(1), p.sync()
     assert len(p.diagnose().window.instance_ms) == len(p.diagnose(range="ProfilerStep").window.instance_ms) == 4
-
-
-def test_a_slow_first_instance_is_left_out_unless_the_range_is_named():
-    p = Program()
-    for number in p.steps(5):
-        p.host(50 * (number == 0)), p.kernel(1)
-    assert len(p.diagnose().window.instance_ms) == 4
-    assert len(p.diagnose(range="step").window.instance_ms) == 5
 
 
 def test_without_ranges_the_repeating_calls_are_the_window():
@@ -89,9 +82,11 @@ def test_one_slow_instance_does_not_set_the_bottleneck():
     assert (diagnosis.bottleneck, diagnosis.findings) == ("compute", ())
 
 
-def test_much_work_outside_the_window_is_mentioned():
+def test_start_up_is_summed_up_and_is_no_caveat():
     p = Program()
     p.upload(20, pageable=True)
     for _ in p.steps(30):
         p.kernel(1)
-    assert "40% of the GPU's busy time lies outside" in p.diagnose().caveats[0]
+    diagnosis = p.diagnose()
+    assert not diagnosis.caveats
+    assert dict(about_window(diagnosis))["Left out"].startswith("20.0 ms of start-up (40% of the GPU's work);")

@@ -1,0 +1,75 @@
+import pytest
+from pins import pins
+from tracebuilder import Program, finding, raised
+
+
+def loop(chore, every=8, steps=24, step_ms=3):
+    p = Program()
+    for number in p.steps(steps, sync=False):
+        p.kernel(step_ms, line=10), p.sync(line=11)
+        if number % every == every // 2:
+            chore(p)
+    return p
+
+
+def checkpoint(p):
+    p.download(20, pageable=True, line=14), p.host(150)
+
+
+def severity(p):
+    return next((found.severity for found in p.diagnose().findings if found.rule == "slow-steps"), None)
+
+
+def test_a_checkpoint_in_every_eighth_step_is_one_finding_at_its_line():
+    diagnosis = loop(checkpoint).diagnose()
+    found = finding(diagnosis, "slow-steps")
+    assert (diagnosis.verdict, raised(diagnosis), found.location.line) == ("fixable", {"slow-steps"}, 14)
+    assert (diagnosis.window.measured_ms, diagnosis.window.mean_ms) == pytest.approx((3, 24.25), rel=0.01)
+    assert found.saving_ms == pytest.approx(21.25, rel=0.01) and found.saving_is_ceiling
+    assert found.message.startswith("3 of 24 steps (one in every 8) hold 89% of the time")
+    assert "can become 3.0" in diagnosis.headline
+
+
+def test_an_evaluation_is_told_by_its_kernels():
+    found = finding(loop(lambda p: [p.kernel(3, line=20) for _ in range(10)] + [p.sync()]).diagnose(), "slow-steps")
+    assert (found.location.line, found.saving_ms) == (20, pytest.approx(30 / 8, rel=0.02))
+    assert "30.0 ms of kernels" in found.message
+
+
+def test_a_chore_between_the_ranges_counts_too():
+    p = Program()
+    for number in range(12):
+        with p.range():
+            p.kernel(3, line=10), p.sync(line=11)
+        p.host(60 * (number % 4 == 1))
+    assert finding(p.diagnose(), "slow-steps").saving_ms == pytest.approx(15, rel=0.01)
+
+
+def test_time_that_another_finding_explains_is_left_to_it():
+    def free_late(p):
+        p.call("cuMemHostAlloc", ms=40, line=14)
+
+    assert raised(loop(free_late).diagnose()) == {"implicit-sync"}
+
+
+def test_the_profilers_own_pause_is_no_slow_step():
+    def flush(p):
+        p.tables["overheads"].append({"pid": 1, "tid": 1, "start_ns": p.now, "end_ns": p.now + 50_000_000})
+        p.host(50)
+
+    assert severity(loop(flush)) is None
+
+
+@pins("pricing.REMAINDER_WARNING_SHARE")
+def test_a_small_share_of_the_time_is_only_a_note():
+    assert [severity(loop(lambda p, ms=ms: p.host(ms), every=12, step_ms=5)) for ms in (14, 6)] == ["warning", "note"]
+
+
+@pins("rules.SLOW_STEP_EXCESS_NS")
+def test_the_schedulers_hiccups_are_not_slow_steps():
+    assert [severity(loop(lambda p, ms=ms: p.host(ms), 4, 12, 0.2)) for ms in (4, 1)] == ["warning", None]
+
+
+@pins("rules.LONE_SLOW_STEP_SHARE")
+def test_one_slow_step_must_hold_more():
+    assert [severity(loop(lambda p, ms=ms: p.host(ms), 12, 12)) for ms in (25, 7)] == ["warning", "note"]
