@@ -19,6 +19,7 @@ from overlapcheck.analyzers.diagnosis import (
     Window,
 )
 from overlapcheck.analyzers.settings import Settings
+from overlapcheck.reports.diagnosis.html import html_report
 from overlapcheck.trace.model import TraceInfo, make_trace
 from overlapcheck.trace.schema import SITES
 from overlapcheck.tracer.load import load_trace
@@ -36,6 +37,15 @@ AWKWARD = (
 @cache
 def recorded(path):
     return diagnose(load_trace(path), Settings(range="step"))
+
+
+@cache
+def diagnosed(path):
+    return diagnose(load_trace(DATA.parent / path))
+
+
+def fft_page():
+    return html_report(diagnosed("trial/fft-slow.octrace"))
 
 
 def with_source(trace, code="stream.synchronize()", file="pipeline.py", line=41):

@@ -1,6 +1,5 @@
 """Works the timeline in Chromium as a user does: with a mouse, keys and fingers, on real recordings."""
 
-from functools import cache
 from importlib.resources import files
 
 import pytest
@@ -21,18 +20,11 @@ from browsing import (
     until,
     width,
 )
-from folders import DATA
+from reportcases import diagnosed, fft_page
 from tracebuilder import MS, Program
 
-from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.reports.diagnosis.html import html_report
 from overlapcheck.reports.timeline import dataset
-from overlapcheck.tracer.load import load_trace
-
-
-@cache
-def diagnosed(path):
-    return diagnose(load_trace(DATA / path))
 
 
 def demo():
@@ -189,12 +181,8 @@ def test_details_open_in_view_under_sixteen_streams(open_page):
     assert page.locator(".nsewdrag").bounding_box()["y"] + y < details["y"] < details["y"] + details["height"] <= 500
 
 
-def fft():
-    return html_report(diagnosed("trial/fft-slow.octrace"))
-
-
 def test_a_prediction_shows_pinned_copies_on_streams_of_their_own(shared_page):
-    page = shared_page(fft)
+    page = shared_page(fft_page)
     page.click("[data-action=streams]")
     predicted = labels(page)[labels(page).index("Predicted") :]
     assert {"new upload stream", "new download stream"} < set(predicted)
@@ -206,7 +194,7 @@ def test_a_prediction_shows_pinned_copies_on_streams_of_their_own(shared_page):
 
 
 def test_an_idle_engine_gives_the_cause_at_that_moment(shared_page):
-    page = shared_page(fft)
+    page = shared_page(fft_page)
     page.mouse.click(*pixel(page, 5.3, row_y(page, "compute")))
     assert "host held by a copy: cuMemcpyDtoHAsync" in selection(page) and layer(page, "selected")
     page.mouse.click(*pixel(page, 1.5, row_y(page, "compute")))
