@@ -48,6 +48,20 @@ class CallKind(StrEnum):
     OTHER = "other"
 
 
+class Collective(StrEnum):
+    ALL_REDUCE = "all-reduce"
+    ALL_GATHER = "all-gather"
+    REDUCE_SCATTER = "reduce-scatter"
+    ALL_TO_ALL = "all-to-all"
+    BROADCAST = "broadcast"
+    REDUCE = "reduce"
+    GATHER = "gather"
+    SCATTER = "scatter"
+    SEND = "send"
+    RECV = "receive"
+    SEND_RECV = "send and receive"
+
+
 class HostMemory(StrEnum):
     """The host side of a copy."""
 

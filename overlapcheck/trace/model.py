@@ -34,6 +34,8 @@ class TraceInfo:
     rank: int | None = None
     notices: tuple[str, ...] = ()
     """Sentences that the user should read beside any result."""
+    world_size: int | None = None
+    """How many ranks its job has."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,7 @@ class Trace:
     collections: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["collections"]))
     processes: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["processes"]))
     laps: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["laps"]))
+    collectives: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["collectives"]))
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {name: getattr(self, name) for name in TABLES}
@@ -74,7 +77,7 @@ def make_trace(info: TraceInfo, **given: pl.DataFrame) -> Trace:
     for name, key in _SORTED_BY.items():
         if not tables[name][key].is_sorted():
             tables[name] = tables[name].sort(key, maintain_order=True)
-    for name in ("ops", "accesses", "policies"):
+    for name in ("ops", "accesses", "policies", "collectives"):
         tables[name] = _link(tables[name], tables["calls"])
     tables["ranges"] = tables["ranges"].with_columns(pl.col("closed").fill_null(True))
     return Trace(info, race_trace=None, **tables)

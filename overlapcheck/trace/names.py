@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from overlapcheck.trace.kinds import CallKind
+from overlapcheck.trace.kinds import CallKind, Collective
 
 _SUFFIXES = re.compile(r"(_v\d+|_ptsz|_ptds|_spt)+$")
 _PREFIX = re.compile(r"^(cuda|cu|hip)(?=[A-Z])")
@@ -43,6 +43,20 @@ COLLECTIVES = r"all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"
 _COLLECTIVE_WORD = rf"{_WORD_START}(?i:{COLLECTIVES})|[a-z](All_?(?i:reduce|gather|to_?all)|Reduce_?(?i:scatter))"
 COMMUNICATION_KERNEL = f"{COMMUNICATION_LIBRARY}|{_COLLECTIVE_WORD}"
 """A regular expression for the functions that may communicate. `small_reduce` holds no `all_reduce`."""
+_COLLECTIVE_KINDS = {  # a name that holds another comes first
+    "allreduce": Collective.ALL_REDUCE,
+    "barrier": Collective.ALL_REDUCE,
+    "allgather": Collective.ALL_GATHER,
+    "reducescatter": Collective.REDUCE_SCATTER,
+    "alltoall": Collective.ALL_TO_ALL,
+    "broadcast": Collective.BROADCAST,
+    "sendrecv": Collective.SEND_RECV,
+    "reduce": Collective.REDUCE,
+    "gather": Collective.GATHER,
+    "scatter": Collective.SCATTER,
+    "send": Collective.SEND,
+    "recv": Collective.RECV,
+}
 
 
 def plain_api_name(name: str) -> str:
@@ -70,6 +84,13 @@ def qualified_name(symbol: str) -> str:
 def function_name(kernel: str) -> str:
     """`void ns::gather<float, 2>(float const*)` becomes `gather`, which every tool spells alike."""
     return qualified_name(kernel).rpartition(":")[2] or kernel
+
+
+@cache
+def collective_kind(name: str) -> Collective | None:
+    """From a communication kernel's function, or from PyTorch's name for its collective."""
+    letters = re.sub(r"[^a-z]", "", function_name(name).lower())
+    return next((kind for word, kind in _COLLECTIVE_KINDS.items() if word in letters), None)
 
 
 def may_communicate(kernel: str) -> bool:

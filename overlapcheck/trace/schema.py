@@ -8,6 +8,7 @@ import polars as pl
 from overlapcheck.trace.kinds import (
     AccessMode,
     CallKind,
+    Collective,
     HostMemory,
     OpKind,
     ProcessRole,
@@ -215,6 +216,7 @@ PROCESSES: Columns = {
     "pid": _INT,
     "parent": _INT,  # the process that calls CUDA and started this one, directly or not; null for such a process
     "role": pl.Enum(ProcessRole),
+    "rank": _INT,  # in its distributed job
     "cores": _INT,  # that it may use, by its affinity and its control group's quota
 }
 
@@ -223,6 +225,19 @@ LAPS: Columns = {  # the host's pace, from each step's start to the next: in the
     "start_ns": _LONG,
     "end_ns": _LONG,
     "traced": pl.Boolean(),
+}
+
+COLLECTIVES: Columns = {  # what the communication kernels did. A group of calls has several rows for one kernel
+    "pid": _INT,
+    "correlation": _LONG,  # of the kernel's launch
+    "call": _INT,
+    "kind": pl.Enum(Collective),
+    "bytes": _LONG,  # of the whole message: an all-gather's output, a reduce-scatter's input
+    "communicator": _NAME,  # equal on all its ranks
+    "sequence": _LONG,  # calls on the communicator since the process began; sends and receives count for each peer
+    "group_size": _INT,
+    "group_rank": _INT,  # this process's place in the communicator
+    "peer": _INT,  # the other side's, for a send or a receive
 }
 
 TABLES: dict[str, Columns] = {
@@ -242,5 +257,6 @@ TABLES: dict[str, Columns] = {
     "frames": FRAMES,
     "collections": COLLECTIONS,
     "processes": PROCESSES,
+    "collectives": COLLECTIVES,
     "laps": LAPS,
 }

@@ -43,7 +43,9 @@
 WATCHERS(DECLARE)
 static const Watcher *const ALL_WATCHERS[] = {WATCHERS(ADDRESS_OF) NULL};
 
-static const char *const VARIABLES[] = {"CUDA_LAUNCH_BLOCKING", "CUDA_DEVICE_MAX_CONNECTIONS", "RANK"};
+static const char *const VARIABLES[] = {"CUDA_LAUNCH_BLOCKING", "CUDA_DEVICE_MAX_CONNECTIONS", "RANK",     "WORLD_SIZE",
+                                        "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",        "PMI_RANK", "PMI_SIZE",
+                                        "SLURM_PROCID",         "SLURM_STEP_NUM_TASKS"};
 
 static pthread_t flusher;
 static sem_t finish_asked, finish_done;

@@ -14,6 +14,7 @@ from overlapcheck.trace.model import Trace, TraceInfo, conform, make_trace
 from overlapcheck.trace.schema import TABLES
 from overlapcheck.tracer.cupti import memory, tables
 from overlapcheck.tracer.cupti.host import host_notices, host_tables
+from overlapcheck.tracer.cupti.ranks import rank_of, recorded_collectives
 from overlapcheck.tracer.cupti.spool import Record, Spool, Status
 from overlapcheck.tracer.cupti.stacks import Stacks, lend_backward_sites, resolve_stacks
 from overlapcheck.tracer.steps.decode import step_ranges
@@ -48,7 +49,7 @@ def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | 
         joined["devices"] = joined["devices"].unique("device").filter(pl.col("device").is_in(used)).sort("device")
         joined = _from_zero(joined | host_tables(spools, joined, stacks.python_frames, folder, started_s))
     trace = make_trace(TraceInfo(SOURCE), sites=stacks.sites, **joined)
-    ranks = {note.text for spool in spools for note in spool.noted("RANK")}
+    ranks = {found for found in map(rank_of, spools) if found[0] is not None}
     info = TraceInfo(
         source=SOURCE,
         library=stacks.library,
@@ -57,7 +58,8 @@ def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | 
         dropped_records=sum(note.number for spool in spools for note in spool.noted("dropped")),
         cuda_environment={note.key: note.text for spool in spools for note in spool.notes if note.key in _VARIABLES},
         race_pass=any(spool.noted("races") for spool in all_spools),
-        rank=int(rank) if len(ranks) == 1 and (rank := ranks.pop()).isdecimal() else None,
+        rank=next(iter(ranks))[0] if len(ranks) == 1 else None,
+        world_size=max((size for _, size in ranks if size), default=None),
         notices=_notices(all_spools, stacks, has_work=not trace.ops.is_empty()),
     )
     return dataclasses.replace(trace, info=info)
@@ -102,6 +104,7 @@ def _process_tables(
     device = pl.col("ordinal").replace(numbers).alias("device")
     return {
         "calls": calls,
+        "collectives": recorded_collectives(spool, calls, ops),
         "allocations": memory.allocations_table(spool, site_of_stack),
         "accesses": memory.accesses_table(spool, calls, ops, site_of_stack),
         "ops": ops.with_columns(device),

@@ -10,6 +10,7 @@ import polars as pl
 from overlapcheck.trace.kinds import ProcessRole, ThreadState
 from overlapcheck.trace.model import conform
 from overlapcheck.trace.schema import TABLES
+from overlapcheck.tracer.cupti.ranks import rank_of
 from overlapcheck.tracer.cupti.spool import Record, Spool
 from overlapcheck.tracer.source.frame_tree import FrameTree
 from overlapcheck.tracer.source.frames import is_users_module
@@ -140,7 +141,9 @@ def _processes(spool: Spool, samples: pl.DataFrame, in_loader: set[int]) -> pl.D
     cores = next((note.number for note in spool.noted("cores")), None)
     children = samples.filter(pl.col("pid") != spool.pid)
     loaders = set(children.filter(pl.col("node").is_in(pl.Series(list(in_loader), dtype=pl.UInt64).implode()))["pid"])
-    rows: list[tuple[int, int | None, str, int | None]] = [(spool.pid, None, ProcessRole.GPU, cores)]
+    rows: list[tuple[int, int | None, str, int | None, int | None]] = [
+        (spool.pid, None, ProcessRole.GPU, rank_of(spool)[0], cores)
+    ]
     for pid in children["pid"].unique().sort():
-        rows.append((pid, spool.pid, ProcessRole.LOADER if pid in loaders else ProcessRole.CHILD, None))
+        rows.append((pid, spool.pid, ProcessRole.LOADER if pid in loaders else ProcessRole.CHILD, None, None))
     return pl.DataFrame(rows, schema=TABLES["processes"], orient="row")

@@ -42,6 +42,7 @@ class Record(IntEnum):
     COLLECTION = 16
     BOUNDARY = 17
     LAP = 18
+    NCCL = 19
 
 
 def _layout(*groups: str) -> np.dtype[np.void]:
@@ -61,6 +62,7 @@ LAYOUTS = {
     Record.STREAM: _layout("u4 context stream kind", "i4 priority"),
     Record.RANGE: _layout("u8 id", "i8 time_ns", "u8 name domain", "u4 tid closes"),
     Record.BOUNDARY: _layout("i8 time_ns", "u4 marker tid stretch ends_capture"),
+    Record.NCCL: _layout("i8 time_ns", "u8 name first second third", "i8 sequence", "u4 tid payload_bytes"),
     Record.CALL: _layout(
         "i8 start_ns end_ns",
         "u8 name stack event source destination",

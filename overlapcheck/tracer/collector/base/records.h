@@ -75,6 +75,13 @@ typedef struct {
     uint32_t ends_capture;
 } BoundaryRecord;
 
+/* A call of NCCL's, with the first words of its NVTX payload. */
+typedef struct {
+    uint64_t time_ns, name, first, second, third;
+    int64_t sequence; /* -1 where unknown */
+    uint32_t tid, payload_bytes;
+} NcclRecord;
+
 #define NO_STREAM UINT32_MAX
 
 typedef struct {
@@ -220,7 +227,8 @@ typedef struct {
     X(SAMPLE, SampleRecord, 40)                                                                                        \
     X(COLLECTION, CollectionRecord, 32)                                                                                \
     X(BOUNDARY, BoundaryRecord, 24)                                                                                    \
-    X(LAP, LapRecord, 16)
+    X(LAP, LapRecord, 16)                                                                                              \
+    X(NCCL, NcclRecord, 56)
 
 #define RECORD_NUMBER(name, structure, bytes) RECORD_##name,
 typedef enum { RECORD_TEXT, RECORDS(RECORD_NUMBER) RECORD_TYPES } RecordType;

@@ -10,6 +10,7 @@
 #include "base/spool.h"
 #include "base/utf8.h"
 #include "record/capture.h"
+#include "record/nccl.h"
 
 enum { DEEPEST = 256, LONGEST_NAME = 512 };
 
@@ -25,6 +26,7 @@ static __thread struct {
     int depth;
     struct {
         Domain domain;
+        const char *registered_name; /* which outlives the call that gave it */
         uint64_t id;
     } open[DEEPEST];
 } pushed;
@@ -48,7 +50,9 @@ static void close_range(uint64_t id) {
 
 static int push(Domain domain, const char *name) {
     int depth = pushed.depth++;
-    if (depth < DEEPEST) pushed.open[depth].domain = domain, pushed.open[depth].id = open_range(domain, name);
+    if (depth >= DEEPEST) return depth;
+    pushed.open[depth].domain = domain, pushed.open[depth].registered_name = NULL;
+    pushed.open[depth].id = open_range(domain, name);
     return depth;
 }
 
@@ -101,7 +105,21 @@ static Domain create_domain(const char *name) {
 #define SCRATCH (char[LONGEST_NAME]){0}
 
 static int push_event_in(Domain domain, const nvtxEventAttributes_t *event) {
-    return push(domain, message(event, SCRATCH));
+    enum { EXTENDED_PAYLOAD = (int32_t)0xDFBD0009 };
+    const char *name = message(event, SCRATCH);
+    int depth = push(domain, name);
+    if (name && depth < DEEPEST && event->messageType == NVTX_MESSAGE_TYPE_REGISTERED)
+        pushed.open[depth].registered_name = name;
+    if (name && event->payloadType == EXTENDED_PAYLOAD && event->reserved0 > 0)
+        nccl_on_payload(domain, name, (const NvtxPayload *)(uintptr_t)event->payload.ullValue);
+    return depth;
+}
+/* A communicator has its id only once it is made, so NCCL gives that payload at the end of the range. */
+static int pop_payload(Domain domain, const NvtxPayload *payloads, size_t count) {
+    int top = pushed.depth - 1;
+    if (count && top >= 0 && top < DEEPEST && pushed.open[top].domain == domain)
+        nccl_on_payload(domain, pushed.open[top].registered_name, payloads);
+    return pop(domain);
 }
 static int push_event(const nvtxEventAttributes_t *event) { return push_event_in(NULL, event); }
 static int push_ascii(const char *name) { return push(NULL, name); }
@@ -182,7 +200,7 @@ EXPORT int InitializeInjectionNvtxExtension(Extension *extension) {
     if (extension->module == PAYLOAD_EXTENSION && extension->segment_count &&
         extension->segments->slot_count > DOMAIN_IS_ENABLED) {
         intptr_t *slots = extension->segments->slots;
-        slots[PUSH_PAYLOAD] = (intptr_t)push_payload, slots[POP_PAYLOAD] = (intptr_t)pop;
+        slots[PUSH_PAYLOAD] = (intptr_t)push_payload, slots[POP_PAYLOAD] = (intptr_t)pop_payload;
         slots[DOMAIN_IS_ENABLED] = (intptr_t)domain_is_enabled;
     }
     return 1;

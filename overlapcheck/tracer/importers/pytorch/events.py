@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from overlapcheck.tracer.importers.pytorch.collectives import CollectiveArguments
 from overlapcheck.tracer.importers.pytorch.stream import EventStream, damaged, not_a_trace
 from overlapcheck.tracer.importers.source import Source
 
@@ -42,8 +43,7 @@ _HOST_TO_HOST = 9  # CUPTI_ACTIVITY_MEMCPY_KIND_HTOH
 _ADDRESS = r" at 0x[0-9a-fA-F]+"
 
 
-class _Arguments(msgspec.Struct, gc=False):
-    correlation: Any = None
+class _Arguments(CollectiveArguments, gc=False):
     device: Any = None
     context: Any = None
     stream: Any = None
@@ -53,7 +53,6 @@ class _Arguments(msgspec.Struct, gc=False):
     name: Any = None
     registers: Any = msgspec.field(default=None, name="registers per thread")
     shared_bytes: Any = msgspec.field(default=None, name="shared memory")
-    collective: Any = msgspec.field(default=None, name="Collective name")
     record: Any = msgspec.field(default=None, name="wait_on_cuda_event_record_corr_id")
     record_stream: Any = msgspec.field(default=None, name="wait_on_stream")
     stack: Any = msgspec.field(default=None, name="Call stack")
@@ -86,6 +85,7 @@ class Events:
     cut_short: bool
     lost_events: bool
     """False for a file that was cut after its last event."""
+    collectives: list[CollectiveArguments]
 
 
 class _Columns:
@@ -113,6 +113,7 @@ def read_events(source: Source) -> Events:
     waiting = {group: _Columns() for group in _GROUPS.values()}
     pieces: dict[str, list[pl.DataFrame]] = defaultdict(list)
     thread_names: list[_Event] = []
+    collectives: list[CollectiveArguments] = []
     with source.open(allow_cut=True) as file:
         if source.head.startswith(codecs.BOM_UTF8):
             file.read(len(codecs.BOM_UTF8))
@@ -120,6 +121,8 @@ def read_events(source: Source) -> Events:
         for batch in stream:
             for group, events in _by_group(batch, thread_names).items():
                 waiting[group].extend(events, with_arguments=group in _NUMBERS or group == "operators")
+                if group == "kernels":
+                    collectives += [event.args for event in events if event.args and event.args.collective]
                 if len(waiting[group].names) >= _BATCH_EVENTS:
                     pieces[group].append(_table(group, waiting[group]))
                     waiting[group] = _Columns()
@@ -127,7 +130,12 @@ def read_events(source: Source) -> Events:
     if all(table.is_empty() for table in tables.values()) and "deviceProperties" not in stream.metadata:
         raise damaged(source.path) if stream.cut_short else not_a_trace(source.path)
     return Events(
-        tables, _threads(thread_names), stream.metadata, stream.cut_short or source.cut_short, stream.lost_events
+        tables,
+        _threads(thread_names),
+        stream.metadata,
+        stream.cut_short or source.cut_short,
+        stream.lost_events,
+        collectives,
     )
 
 

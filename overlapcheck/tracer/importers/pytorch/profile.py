@@ -17,6 +17,7 @@ from overlapcheck.tracer.importers.assemble import (
 )
 from overlapcheck.tracer.importers.by_name import by_name, classify_calls, copy_kind, host_memory
 from overlapcheck.tracer.importers.inference import infer_waits
+from overlapcheck.tracer.importers.pytorch.collectives import collectives_table
 from overlapcheck.tracer.importers.pytorch.cut import keep_whole_part
 from overlapcheck.tracer.importers.pytorch.events import integers, read_events, texts
 from overlapcheck.tracer.importers.pytorch.places import place_calls
@@ -84,7 +85,10 @@ def read_pytorch(source: Source) -> Trace:
         notices.append("A line from the PyTorch profiler is where the function starts, not the statement inside it.")
     if inferred:
         notices.append(f"The trace names no source for {inferred:,} event waits; each was inferred from the calls.")
-    info = TraceInfo("PyTorch profiler", library=Library.PYTORCH, rank=_rank(events.metadata), notices=tuple(notices))
+    rank, world_size = (_of_job(events.metadata, key) for key in ("rank", "world_size"))
+    info = TraceInfo(
+        "PyTorch profiler", library=Library.PYTORCH, rank=rank, world_size=world_size, notices=tuple(notices)
+    )
     if events.cut_short:
         lacks = {Lack.GPU_ACTIVITY: _CUT_TOO_EARLY} if events.lost_events and ops.is_empty() else {}
         info = dataclasses.replace(info, incomplete=_CUT if events.lost_events else _CUT_AT_END, lacks=lacks)
@@ -94,6 +98,7 @@ def read_pytorch(source: Source) -> Trace:
         "ops": ops,
         "ranges": ranges,
         "sites": sites,
+        "collectives": _with_processes(collectives_table(events.collectives, rank), calls),
         "streams": _streams(calls, ops),
         "devices": _devices(events.metadata),
         "threads": events.threads.join(calls, ["pid", "tid"], "semi"),
@@ -216,7 +221,7 @@ def _with_sm_count(device: dict[str, Any]) -> dict[str, Any]:
     return {**device, "numSms": count, "maxThreadsPerMultiprocessor": None}
 
 
-def _rank(metadata: dict[str, Any]) -> int | None:
+def _of_job(metadata: dict[str, Any], key: str) -> int | None:
     job = metadata.get("distributedInfo")
-    rank: int | None = integers([job.get("rank") if isinstance(job, dict) else None])[0]
-    return rank if rank is not None and rank >= 0 else None
+    number: int | None = integers([job.get(key) if isinstance(job, dict) else None])[0]
+    return number if number is not None and number >= 0 else None
