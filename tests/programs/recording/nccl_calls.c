@@ -5,7 +5,6 @@
 #include <nvtx3/nvToolsExtPayload.h>
 
 static nvtxDomainHandle_t domain;
-static CUfunction kernel;
 
 typedef struct {
     uint64_t communicator, bytes;
@@ -38,11 +37,10 @@ static void call(const char *function, Message message, size_t payload_bytes) {
     nvtxDomainRangePop(domain);
 }
 
-static void end_group(void) { cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0); }
+static void end_group(void) { cuLaunchKernel(0, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0); }
 
 int main(void) {
     cuInit(0);
-    cuModuleGetFunction(&kernel, 0, "ncclDevKernel_Generic");
     domain = nvtxDomainCreateA("NCCL");
     make_communicator(7, 4, 2), make_communicator(8, 1, 0);
     for (int step = 0; step < 3; step++) {

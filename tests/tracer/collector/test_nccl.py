@@ -3,12 +3,14 @@
 import pytest
 from recording_cases import PROGRAMS
 
+from overlapcheck.tracer.cupti import tables
 from overlapcheck.tracer.launch.capture import Capture
 from overlapcheck.tracer.launch.record import RecordOptions, record_program
 from overlapcheck.tracer.launcher import rank_and_size
 
 
-def test_collectives_are_numbered_from_before_the_capture(fake_gpu, fake_libraries, compile_c, tmp_path):
+def test_collectives_are_numbered_from_before_the_capture(fake_gpu, fake_libraries, compile_c, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "kernel_kind", lambda name: "communication")  # the fake driver has one name for all
     compile_c(PROGRAMS / "nccl_calls.c", fake_libraries / "libcuda.so.1", "-ldl", "-o", tmp_path / "job")
     capture = Capture(range_name="step", skip=2, steps=1)
     trace = record_program([str(tmp_path / "job")], RecordOptions(capture=capture)).trace
