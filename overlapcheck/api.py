@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
+from overlapcheck.analyzers.breakdown import TopKernel, break_down
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Prediction, Severity, Verdict, Window
 from overlapcheck.analyzers.settings import Settings
@@ -54,6 +55,11 @@ class Result(Diagnosis):
     @cached_property
     def tables(self) -> Tables:
         return diagnosis_tables(self)
+
+    @cached_property
+    def top_kernels(self) -> tuple[TopKernel, ...]:
+        """Every kernel of the window, by GPU time."""
+        return break_down(self).top_kernels()
 
     def to_json(self) -> str:
         return json_report(self)

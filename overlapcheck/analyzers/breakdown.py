@@ -137,11 +137,7 @@ def _described(launches: pl.DataFrame, trace: Trace, steps: int) -> pl.DataFrame
         work = _WORK_OF_KIND.get(kind) or (work_of(name or "") if is_kernel else Work.COPIES)
         named.append((*op_names(OpKind(kind), name), str(work), is_kernel))
     names = pl.DataFrame(named, _NAMED, orient="row").rename({"name": "short"})
-    # Of "torch.optim.adam.Adam.step", a person needs the class and the method. A native frame is no operator.
-    frame = pl.col("library_frame")
-    function = pl.when(frame.str.contains(r"^\w+\.\w")).then(frame.str.replace(r"^([a-z_]\w*\.)+([A-Z]\w*\.)", "$2"))
-    function = function.str.replace(r"\._\w+(\.\w+)*\.(\w+)$", ".$2")  # private modules, as in "cupy.fft._fft.fft2"
-    sites = trace.sites.select("file", "line", "code", operator=pl.coalesce("operator", function))
+    sites = trace.sites.select("file", "line", "code", operator=pl.coalesce("operator", _library_function()))
     compiled = pl.col("short").str.contains(r"^triton_|FusedAdam|FusedSgd")  # as fused as they will get
     return (
         launches.hstack(names)
@@ -150,6 +146,17 @@ def _described(launches: pl.DataFrame, trace: Trace, steps: int) -> pl.DataFrame
             range_name=_without_counters(pl.col("range").cast(pl.String), trace, steps),
             fusable=(pl.col("work") == Work.ELEMENTWISE) & ~compiled,
         )
+    )
+
+
+def _library_function() -> pl.Expr:
+    """The Python function that the user's line called, as they know it. A native frame is no operator."""
+    frame = pl.col("library_frame")
+    in_python = pl.when(frame.str.contains(r"^\w+\.\w")).then(frame)
+    return (
+        in_python.str.replace(r"^([a-z_]\w*\.)+([A-Z]\w*\.)", "$2")  # torch.optim.adam.Adam.step: Adam.step
+        .str.replace(r"^.*\.(\w+)\.<locals>", "$1")
+        .str.replace(r"\._\w+(\.\w+)*\.(\w+)$", ".$2")  # cupy.fft._fft.fft2: cupy.fft.fft2
     )
 
 

@@ -1,9 +1,10 @@
 """A diagnosis as Polars tables, for the Python API and the Parquet export."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 
 import polars as pl
 
+from overlapcheck.analyzers.breakdown import break_down
 from overlapcheck.analyzers.diagnosis import Diagnosis
 
 _TEXT, _LONG = pl.String(), pl.Int64()
@@ -17,6 +18,15 @@ _REASONS: dict[str, pl.DataType] = {
     "critical": pl.Boolean(),
 }
 _IDLE = {"device": _LONG, "lane": _TEXT, "start_ns": _LONG, "end_ns": _LONG, "cause": _TEXT}
+_KERNELS: dict[str, pl.DataType] = {
+    "name": _TEXT,
+    "operator": _TEXT,
+    "count": _LONG,
+    "time_ms": pl.Float64(),
+    "share": pl.Float64(),
+    "work": _TEXT,
+    "full_name": _TEXT,
+}
 _PATH = {"start_ns": _LONG, "end_ns": _LONG, "resource": _TEXT, "op": _LONG}
 
 
@@ -34,6 +44,8 @@ class Tables:
     """Each idle stretch of an engine: device, lane, start_ns, end_ns, cause."""
     critical_path: pl.DataFrame
     """start_ns, end_ns, resource, op (null on the host)."""
+    top_kernels: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_KERNELS))
+    """Every kernel by GPU time in the window: name, operator, count, time_ms, share, work, full_name."""
 
 
 def diagnosis_tables(diagnosis: Diagnosis) -> Tables:
@@ -44,6 +56,7 @@ def diagnosis_tables(diagnosis: Diagnosis) -> Tables:
         ops_table(diagnosis),
         _typed(timeline.idle if timeline else None, _IDLE),
         _typed(timeline.critical_path if timeline else None, _PATH),
+        pl.DataFrame(map(astuple, break_down(diagnosis).top_kernels()), _KERNELS, orient="row"),
     )
 
 

@@ -225,3 +225,15 @@ def test_migrations_close_up_inside_the_kernel_once_prefetched(open_page):
     assert len([bar for bar in bars(page, "migration", "Predicted") if 0 < bar[0] < last_end("compute")]) >= 9
     page.uncheck("[name=fix]")
     assert 8 < last_end("migration") < last_end("compute")
+
+
+def test_a_blocking_download_is_outlined_with_its_call(shared_page):
+    page = shared_page(fft_page)
+    page.click("summary:has-text('blocking-copy') [data-show]")
+    outlines = bars(page, "evidence")
+    assert {y for _, _, y in outlines} == {row_y(page, "host calls"), row_y(page, "download")}
+    left, right, y = max(
+        (bar for bar in outlines if bar[2] == row_y(page, "host calls")), key=lambda bar: bar[1] - bar[0]
+    )
+    page.mouse.click(*pixel(page, (left + right) / 2, y))
+    assert page.inner_text(".selection h3") == "cuMemcpyDtoHAsync" and "cupy_fft.py:32" in selection(page)

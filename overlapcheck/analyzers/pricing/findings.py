@@ -128,7 +128,14 @@ def _evidence(model: Model, proposals: Sequence[Proposal], typical: int) -> Evid
         return Evidence()
     instance = present[np.argmin(np.abs(present - typical))]
     calls = np.unique(calls[(model.calls.instance[calls] == instance) & (model.calls.row[calls] >= 0)])[:_MOST_EVIDENCE]
-    ops = np.unique(ops[np.isin(model.ops.instance[ops], (instance, instance + 1) if len(calls) == 1 else instance)])
+    lone = len(calls) == 1
+    # A library's blocking copy is two calls: the one that submits it, and the wait.
+    calls = np.union1d(calls, model.calls.previous[calls[model.waits.completes_copy[calls]]])
+    here = ops[model.ops.instance[ops] == instance]
+    # What a lone call holds up may be the next instance's work, unless the evidence is the call's own operation.
+    own_work = len(here) > 0 and np.isin(model.ops.call[here], calls).all()
+    reaches_on = lone and not own_work
+    ops = np.unique(ops[np.isin(model.ops.instance[ops], (instance, instance + 1))] if reaches_on else here)
     ops = ops[:_MOST_EVIDENCE]
     starts, ends = (
         np.r_[model.calls.start[calls], model.ops.start[ops]],

@@ -21,7 +21,7 @@ from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.places import by_place
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
-from overlapcheck.analyzers.proposals.wait_edits import held_up, independence, lift, on_borrowed_stream, with_buffers
+from overlapcheck.analyzers.proposals.wait_edits import independence, lift, on_borrowed_stream, with_buffers
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import CallKind, Library
@@ -53,10 +53,16 @@ def propose(model: Model) -> Iterator[Proposal]:
             f"A synchronous copy holds the host before it has submitted the next work, {how_often(model, calls)}.",
             with_buffers(model, remedy_for(model.trace, REMEDIES), calls),
             calls,
-            held_up(model, calls),
+            _copies(model, calls),
             _made_asynchronous(model, calls),
             assumptions=independence(model, calls),
         )
+
+
+def _copies(model: Model, calls: Ints) -> Ints:
+    """A library's blocking copy is submitted by the call before its wait."""
+    ops = model.calls.op[np.where(model.waits.completes_copy[calls], model.calls.previous[calls], calls)]
+    return np.asarray(ops[ops >= 0])
 
 
 def _made_asynchronous(model: Model, calls: Ints) -> Edit:

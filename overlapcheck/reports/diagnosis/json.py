@@ -7,9 +7,11 @@ from dataclasses import asdict
 from typing import Any
 
 from overlapcheck import __version__
+from overlapcheck.analyzers.breakdown import break_down
 from overlapcheck.analyzers.diagnosis import DeviceSummary, Diagnosis, Finding, Location, StepKind
 
 SCHEMA = 1
+_MOST_KERNELS = 50
 
 
 def json_report(diagnosis: Diagnosis) -> str:
@@ -63,6 +65,7 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
         ],
         "floor": asdict(diagnosis.floor) if diagnosis.floor else None,
         "critical_path_ms": diagnosis.critical_path_ms,
+        "top_kernels": [asdict(kernel) for kernel in break_down(diagnosis).top_kernels()[:_MOST_KERNELS]],
         "caveats": diagnosis.caveats,
         "safety": {"checked": safety.checked, "summary": safety.summary} if safety else None,
         "trace": {

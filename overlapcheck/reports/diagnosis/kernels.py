@@ -1,11 +1,10 @@
 """Where the GPU's time goes, in the plain words and rows that every report shares."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
-from overlapcheck.analyzers.breakdown import Breakdown, TopKernel
+from overlapcheck.analyzers.breakdown import Breakdown
 from overlapcheck.analyzers.diagnosis import Diagnosis
 from overlapcheck.reports.text import duration_ms, percent, shortened
 from overlapcheck.trace.kinds import Library
@@ -19,8 +18,7 @@ _HOW_TO_FUSE = {
 }
 
 
-@dataclass(frozen=True)
-class KernelRow:
+class KernelRow(NamedTuple):
     """The cells of one kernel. Times and runs are for one step."""
 
     share: str
@@ -30,7 +28,8 @@ class KernelRow:
     operator: str
 
 
-def kernel_rows(kernels: Sequence[TopKernel], steps: int) -> list[KernelRow]:
+def kernel_rows(breakdown: Breakdown, most: int) -> list[KernelRow]:
+    kernels, steps = breakdown.top_kernels()[:most], breakdown.steps
     return [
         KernelRow(
             percent(kernel.share, 1),
@@ -41,6 +40,11 @@ def kernel_rows(kernels: Sequence[TopKernel], steps: int) -> list[KernelRow]:
         )
         for kernel in kernels
     ]
+
+
+def headings(breakdown: Breakdown) -> KernelRow:
+    per_step = " a step" if breakdown.steps > 1 else ""
+    return KernelRow("Share", f"Time{per_step}", f"Runs{per_step}", "Kernel", "Operator")
 
 
 def runs(count: float) -> str:

@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 
 from overlapcheck.analyzers.base.phrases import counted
+from overlapcheck.analyzers.breakdown import break_down
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity
 from overlapcheck.reports import wording
+from overlapcheck.reports.diagnosis import kernels
 from overlapcheck.reports.text import code_parts, duration_ms, printable, printable_lines, shortened
 
 # Forges turn these into links, mentions and emoji even after a backslash. A word joiner inside stops that.
 _AUTOLINK = re.compile(r"@(?=\w)|#(?=\d)|:(?=//|[\w+-]+:)|(?i:www(?=\.)|GH(?=-\d))")
+_MOST_KERNELS = 10
 _MOST_IN_FULL, _MOST_IN_BRIEF, _LONGEST_TEXT = 10, 20, 1000
 
 
@@ -40,6 +43,7 @@ def markdown_report(diagnosis: Diagnosis) -> str:
         blocks += _finding(found, diagnosis)
     if rest := diagnosis.findings[len(in_full) :]:
         blocks += ["### Other findings", brief(rest, diagnosis)]
+    blocks += _top_kernels(diagnosis)
     if diagnosis.safety is not None:
         blocks.append(f"**Races:** {prose(diagnosis.safety.summary)}")
     return document(blocks, diagnosis.caveats)
@@ -85,6 +89,19 @@ def _more_backticks_than(text: str, least: int) -> str:
 
 def titled(finding: Finding) -> str:
     return code(finding.rule) + (f" at {code(wording.place(finding.location))}" if str(finding.location) else "")
+
+
+def _top_kernels(diagnosis: Diagnosis) -> Iterator[str]:
+    breakdown = break_down(diagnosis)
+    rows = kernels.kernel_rows(breakdown, _MOST_KERNELS)
+    if not rows:
+        return
+    shown = 5 if any(row.operator for row in rows) else 4
+    cells = [[prose(row.share), row.time, row.runs, code(row.name), code(row.operator)][:shown] for row in rows]
+    yield "### What the GPU runs"
+    yield prose(f"GPU time: {kernels.work_shares(breakdown)}.")
+    yield table(kernels.headings(breakdown)[:shown], cells)
+    yield prose(kernels.fusion_advice(diagnosis, breakdown) or "")
 
 
 def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:

@@ -12,10 +12,12 @@ from rich.table import Table
 from rich.text import Text
 
 from overlapcheck.analyzers.base.phrases import counted
+from overlapcheck.analyzers.breakdown import break_down
 from overlapcheck.analyzers.comparison import Outcome
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Headline, Lane, Severity, Verdict
 from overlapcheck.reports import wording
 from overlapcheck.reports.aggregation import step_spans
+from overlapcheck.reports.diagnosis import kernels
 from overlapcheck.reports.text import duration_ms, percent, printable, printable_lines, shortened
 
 WIDEST = 110
@@ -32,6 +34,7 @@ _SEVERITY_STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow",
 _LANE_STYLES = {Lane.UPLOAD: "blue", Lane.COMPUTE: "green", Lane.DOWNLOAD: "yellow", Lane.COMMUNICATION: "magenta"}
 _NARROW, _LEAST_CELLS, _MOST_CELLS = 80, 8, 54
 _BARS, _MOST_BARS = "▁▂▃▄▅▆▇█", 40
+_MOST_KERNELS, _MOST_KERNELS_IN_FULL = 5, 20
 _MOST_IN_FULL, _MOST_IN_BRIEF, _MOST_DEVICES, _MOST_PLACES = 5, 5, 4, 3
 
 
@@ -42,6 +45,7 @@ def terminal_report(diagnosis: Diagnosis, verbose: bool = False) -> Group:
         list(_about_window(diagnosis)),
         [verdict_line(diagnosis.verdict, diagnosis.headline)],
         *finding_sections(diagnosis, verbose),
+        list(_top_kernels(diagnosis, verbose)),
         list(_accounts(diagnosis, verbose)),
         list(_plan(diagnosis)),
     ]
@@ -240,6 +244,31 @@ def finding_in_full(finding: Finding, saving: str, with_example: bool = True) ->
 
 def _indented(text: Text, indent: int = 2) -> Padding:
     return Padding(text, (0, 0, 0, indent), expand=False)
+
+
+def _top_kernels(diagnosis: Diagnosis, verbose: bool) -> Iterator[RenderableType]:
+    """Where compute is the limit, the kernels themselves are what is left to improve."""
+    if not (verbose or diagnosis.bottleneck == "compute"):
+        return
+    breakdown = break_down(diagnosis)
+    rows = kernels.kernel_rows(breakdown, _MOST_KERNELS_IN_FULL if verbose else _MOST_KERNELS)
+    if not rows:
+        return
+    yield labelled([("GPU time a step:" if breakdown.steps > 1 else "GPU time:", kernels.work_shares(breakdown))])
+    grid = Table.grid(padding=(0, 2))
+    for _ in range(3):
+        grid.add_column(justify="right", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for share, time, runs, name, operator in rows:
+        grid.add_row(
+            line(share),
+            line(time),
+            line(f"{runs}×"),
+            Text.assemble(line(name, "cyan"), line(operator and f"  {operator}", "dim")),
+        )
+    yield Padding(grid, (0, 0, 0, 2), expand=False)
+    if advice := kernels.fusion_advice(diagnosis, breakdown):
+        yield _indented(line(advice))
 
 
 def _accounts(diagnosis: Diagnosis, verbose: bool) -> Iterator[RenderableType]:
