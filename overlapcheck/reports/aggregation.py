@@ -10,6 +10,7 @@ import polars as pl
 Span = tuple[int, int]
 _MOST_INTERLEAVED = 16
 """Processes or threads whose instances can alternate."""
+_ROUNDING_NS = 10
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,25 @@ def step_spans(spans_ns: Sequence[Span], times_ms: Sequence[float]) -> list[Span
         _, begin = min((abs(end - begin - time_ms * 1e6), begin) for begin in (start, *completions))
         steps.append((begin, end))
     return steps
+
+
+def steps_before(spans_ns: Sequence[Span], elapsed_ms: Sequence[float]) -> list[int | None]:
+    """For each instance, the one from whose completion its elapsed time runs. None for the first of a thread."""
+    found: list[int | None] = []
+    for index, ((_, end), time_ms) in enumerate(zip(spans_ns, elapsed_ms, strict=True)):
+        earlier = range(index - 1, max(index - _MOST_INTERLEAVED, 0) - 1, -1)
+        found.append(
+            next((other for other in earlier if abs(end - spans_ns[other][1] - time_ms * 1e6) < _ROUNDING_NS), None)
+        )
+    return found
+
+
+def elapsed_spans(spans_ns: Sequence[Span], before: Sequence[int | None]) -> list[Span]:
+    """Each instance together with the time between it and the one before. It holds for a replay's spans too."""
+    return [
+        (start if other is None or spans_ns[other][1] >= end else spans_ns[other][1], end)
+        for (start, end), other in zip(spans_ns, before, strict=True)
+    ]
 
 
 def detail_spans(starts_ns: np.ndarray, first: Span, others: Sequence[Span], budget: int) -> list[Span]:

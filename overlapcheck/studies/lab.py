@@ -117,6 +117,7 @@ STAGES = (
         "the slowdown stays, and with other writers all of it does.",
         "sync_domains.py --domain remote",
         follows="sync-shared",
+        ignore=frozenset({"slow-steps"}),  # the slow steps are those that the writer crowds
     ),
     Stage(
         "rows",
@@ -148,7 +149,7 @@ def run_lab(
     outcomes = []
     for stage in stages:
         try:
-            diagnosis = diagnose(trace_of(stage), settings)
+            diagnosis = diagnose(trace_of(stage), replace(settings, ignore=settings.ignore | stage.ignore))
         except OverlapcheckError as problem:
             outcomes.append(Outcome(stage, failure=str(problem)))
         else:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reportcases import SLOW, raced, recorded
 
-from overlapcheck.reports.aggregation import Bins, busy_shares, detail_spans, step_spans
+from overlapcheck.reports.aggregation import Bins, busy_shares, detail_spans, elapsed_spans, step_spans, steps_before
 from overlapcheck.reports.diagnosis.safety import dependency_graph, ownership_view
 from overlapcheck.reports.timeline import dataset
 
@@ -37,6 +37,13 @@ def test_steps_run_between_completions_only_where_that_is_their_time():
     spans = [(0, 10 * ms), (1 * ms, 20 * ms)]
     assert step_spans(spans, [10, 10]) == [(0, 10 * ms), (10 * ms, 20 * ms)]
     assert step_spans(spans, [10, 19]) == spans
+
+
+def test_a_drawn_step_includes_the_time_between_ranges_of_its_own_thread():
+    ms = 1_000_000
+    spans = [(0, 10 * ms), (2 * ms, 13 * ms), (110 * ms, 120 * ms), (112 * ms, 125 * ms)]
+    before = steps_before(spans, [10, 11, 110, 112])
+    assert elapsed_spans(spans, before) == [*spans[:2], (10 * ms, 120 * ms), (13 * ms, 125 * ms)]
 
 
 def test_only_the_top_four_fixes_are_toggles_and_the_rest_stay_in():

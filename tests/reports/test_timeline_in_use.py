@@ -57,7 +57,7 @@ def test_enter_takes_the_step_and_the_prediction_along_to_each_match(shared_page
 
 def test_the_slowest_step_opens_from_the_chart_of_steps(shared_page):
     page = shared_page(demo)
-    times_ms = diagnosed(files("overlapcheck") / "demo/before.octrace").window.instance_ms
+    times_ms = diagnosed(files("overlapcheck") / "demo/before.octrace").window.elapsed_ms
     assert page.locator(".steps span").count() == len(times_ms)
     page.click("text=Open the slowest")
     assert stepper(page).startswith(f"Step {times_ms.index(max(times_ms)) + 1} of 5")

@@ -77,6 +77,8 @@ def price(pricer: Pricer, proposed: Sequence[Fix], typical: int, recorded_path: 
         *extras_of(pricer, extras, warnings, typical, host_bound=limit == "host"),
         *remainders,
     ]
+    # A saving that comes from shorter kernels must not reach below the floor that is printed beside it.
+    faster_kernels = [fix for fix in extras if fix.lead.role is Role.CEILING and _shortens_ops(pricer, fix)]
     return Outcome(
         findings=findings,
         path=path,
@@ -87,7 +89,7 @@ def price(pricer: Pricer, proposed: Sequence[Fix], typical: int, recorded_path: 
         predicted_mean_ms=expected.mean_ns / 1e6,
         predicted_mean_range_ms=spread(expected.mean_ns / 1e6, [steps.mean_ns / 1e6 for steps in ends]),
         plan=_plan(pricer, warnings, floor),
-        floor=floor,
+        floor=_floor(pricer, [*warnings, *faster_kernels], Outlook.BEST) if faster_kernels else floor,
         caveats=caveats,
         remainder=next((found for found in remainders if found.severity is Severity.WARNING), None),
     )
@@ -129,6 +131,10 @@ def _floor(pricer: Pricer, warnings: Sequence[Fix], outlook: Outlook) -> Floor |
     return floor_of(
         model, edited_work(model, edits), share, np.concatenate([no_indices(), *(edit.drop for edit in edits)])
     )
+
+
+def _shortens_ops(pricer: Pricer, fix: Fix) -> bool:
+    return any((pricer.model.nodes.op[nodes] >= 0).any() for edit in pricer.edits([fix]) for nodes, _ in edit.scale)
 
 
 def _limit(path: CriticalPath, floor: Floor | None, predicted_ms: float) -> str:

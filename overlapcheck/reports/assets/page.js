@@ -50,8 +50,9 @@ function connectLinks() {
   }
 }
 
-function connectSteps(timeline) {
+function connectSteps(timelines) {
   for (const step of selectAll("[data-step]")) {
+    const timeline = timelines.find(({ figure }) => step.closest("section").contains(figure)) ?? timelines[0];
     step.addEventListener("click", () => {
       timeline.openStep(Number(step.dataset.step));
       timeline.scrollIntoView();
@@ -85,9 +86,10 @@ async function startPage() {
   scrollToConflicts();
   selectAll("table").forEach(labelCells);
   views.push(...(await startFigures()));
-  const timeline = views.find((view) => view instanceof TimelineView);
+  const timelines = views.filter((view) => view instanceof TimelineView);
+  const [timeline] = timelines;
   connectFindings(timeline);
-  connectSteps(timeline);
+  connectSteps(timelines);
   connectLinks();
   for (const card of selectAll(".kernels")) new KernelTable(card, timeline).start();
   document.body.dataset.ready = "true";

@@ -29,7 +29,7 @@ class Spread:
 
 def step_spread(window: Window) -> Spread | None:
     """Where steps must share a column it shows their slowest, so that no spike is lost."""
-    times_ms = np.array(window.instance_ms)
+    times_ms = np.array(window.elapsed_ms or window.instance_ms)
     if len(times_ms) < 2 or not times_ms.max() > 0:
         return None
     slowest, columns = int(times_ms.argmax()), []
@@ -39,4 +39,5 @@ def step_spread(window: Window) -> Spread | None:
         title = f"Step {step + 1:,}: {duration_ms(times_ms[step])}"
         columns.append(Column(step, times_ms[step] / times_ms[slowest], role, title))
     what = "Each step's time" if len(columns) == len(times_ms) else "The slowest of every few steps"
-    return Spread(tuple(columns), slowest, f"{what}; step {slowest + 1:,} took {duration_ms(times_ms[slowest])}.")
+    median, longest = duration_ms(float(np.median(times_ms))), duration_ms(times_ms[slowest])
+    return Spread(tuple(columns), slowest, f"{what}: median {median}; step {slowest + 1:,} took {longest}.")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from overlapcheck.analyzers.diagnosis import Lane
+from overlapcheck.reports.diagnosis.step_chart import step_spread
 from overlapcheck.reports.page import chart_figure, render_page, timeline_figure
 from overlapcheck.reports.series import lab as lab_words
 from overlapcheck.reports.series import sweep as sweep_words
@@ -41,4 +42,5 @@ def lab_html_report(lab: Lab) -> str:
         outcome.diagnosis and timeline_figure([("Recorded", outcome.diagnosis)], predicted=True, budget=budget)
         for outcome in lab.outcomes
     ]
-    return render_page("lab.html", lab=lab, words=lab_words, figures=figures)
+    spreads = [outcome.diagnosis and step_spread(outcome.diagnosis.window) for outcome in lab.outcomes]
+    return render_page("lab.html", lab=lab, words=lab_words, figures=figures, spreads=spreads)

@@ -1,12 +1,15 @@
 """The lab in words, for the terminal, and as JSON."""
 
+from collections.abc import Sequence
+from statistics import fmean, median
+
 import polars as pl
 from rich.console import Group, RenderableType
 from rich.table import Table
 
 from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.comparison import step_noise_ms
-from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict, Window
 from overlapcheck.reports import wording
 from overlapcheck.reports.diagnosis.json import SCHEMA, diagnosis_data, to_json
 from overlapcheck.reports.diagnosis.terminal import engine_strips, labelled, line, paragraphs
@@ -16,6 +19,8 @@ from overlapcheck.trace.kinds import OpKind
 
 HEADINGS = ("stage", "step", "with fixes", "floor", "submitted after", "verdict")
 _LEAST_CHANGE = 0.03
+_FEWEST_PAIRS = 5
+"""By chance, all of five steps are faster once in 32 times."""
 
 
 def provenance(lab: Lab) -> str:
@@ -33,10 +38,10 @@ def summary_rows(lab: Lab) -> list[list[str]]:
         cells = ["", "", "", "", "failed"]
         if found := outcome.diagnosis:
             window = found.window
-            predicted = duration_ms(window.predicted_ms) if wording.outlook(found) else ""
+            predicted = duration_ms(window.predicted_mean_ms) if wording.outlook(found) else ""
             floor = duration_ms(found.floor.time_ms) if found.floor else ""
             cells = [
-                duration_ms(window.measured_ms),
+                duration_ms(window.mean_ms),
                 predicted,
                 floor,
                 duration_ms(submitted_ms(found)),
@@ -71,28 +76,47 @@ def facts(lab: Lab, outcome: Outcome, with_findings: bool = True) -> list[tuple[
         rows.append((f"{finding.rule}:", place + finding.message))
         rows.append(("Fix:", finding.fix))
     if outlook:
-        if after and after.window.measured_ms:
+        if after and after.window.mean_ms:
             number = 1 + [other.stage.name for other in lab.outcomes].index(stage.fixed_by or "")
-            outlook += f" Stage {number} makes the change and measures {duration_ms(after.window.measured_ms)}."
+            outlook += f" Stage {number} makes the change and measures {duration_ms(after.window.mean_ms)}."
         rows.append(("Predicted:", outlook))
     rows += [("Floor:", wording.floor(found) or ""), ("Hardware:", _hardware(found))]
     return [(label, text) for label, text in rows if text]
 
 
 def _measured(found: Diagnosis, before: Diagnosis | None) -> str:
-    now_ms, before_ms = found.window.measured_ms, before and before.window.measured_ms
+    now_ms, before_ms = found.window.mean_ms, before and before.window.mean_ms
     if not now_ms:
         return ""
     if before is None or not before_ms:
         return f"{duration_ms(now_ms)} a step"
-    change, noise_ms = "about the same", step_noise_ms(before.window.instance_ms, found.window.instance_ms) or 0
+    change, noise_ms = "about the same", _noise_ms(before.window.elapsed_ms, found.window.elapsed_ms)
     if _LEAST_CHANGE * before_ms < abs(now_ms - before_ms) <= noise_ms:
         change = f"within the step-to-step noise of {duration_ms(noise_ms)}"
     elif now_ms < before_ms * (1 - _LEAST_CHANGE):
         change = f"{wording.speedup(before_ms, now_ms)} as fast"
     elif now_ms > before_ms * (1 + _LEAST_CHANGE):
         change = f"{percent(now_ms - before_ms, before_ms)} slower"
-    return f"{duration_pair(before_ms, ' → ', now_ms)} a step, {change}"
+    return f"{duration_pair(before_ms, ' → ', now_ms)} a step, {change}{_slow_steps(before.window, found.window)}"
+
+
+def _noise_ms(before_ms: Sequence[float], now_ms: Sequence[float]) -> float:
+    """Stages run the same steps in the same order. A change in every one of them is no noise, however they differ."""
+    if (
+        len(before_ms) == len(now_ms) >= _FEWEST_PAIRS
+        and len({now < then for then, now in zip(before_ms, now_ms, strict=True)}) == 1
+    ):
+        return 0
+    return step_noise_ms(before_ms, now_ms) or 0
+
+
+def _slow_steps(before: Window, now: Window) -> str:
+    """Says so where the typical step shows less than half of a gain."""
+    gain_ms = fmean(before.elapsed_ms) - fmean(now.elapsed_ms)
+    typical_gain_ms = median(before.elapsed_ms) - median(now.elapsed_ms)
+    if gain_ms <= max(_LEAST_CHANGE * fmean(before.elapsed_ms), 2 * typical_gain_ms):
+        return ""
+    return f". The gain lies in the slow steps: {duration_pair(max(before.elapsed_ms), ' → ', max(now.elapsed_ms))}"
 
 
 def _submission(found: Diagnosis, before: Diagnosis | None) -> str:

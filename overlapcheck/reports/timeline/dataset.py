@@ -11,7 +11,7 @@ from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.breakdown import Breakdown, break_down, op_names
 from overlapcheck.analyzers.diagnosis import Cause, Diagnosis, Finding, Lane, Timeline
 from overlapcheck.reports import wording
-from overlapcheck.reports.aggregation import Bins, Span, busy_shares, detail_spans, step_spans, touches
+from overlapcheck.reports.aggregation import Bins, Span, busy_shares, detail_spans, elapsed_spans, steps_before, touches
 from overlapcheck.reports.tables import ops_table
 from overlapcheck.reports.text import duration_ms, printable
 from overlapcheck.reports.timeline.columns import among, columns, page_text, shifted, timed_columns
@@ -58,8 +58,9 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
     trace, window, timeline = diagnosis.trace, diagnosis.window, diagnosis.timeline
     assert timeline is not None
     extent = (min(start for start, _ in window.spans_ns), max(end for _, end in window.spans_ns))
-    steps, typical, origin = step_spans(window.spans_ns, window.instance_ms), window.typical or 0, extent[0]
-    slowest = int(np.argmax(window.instance_ms))
+    before = steps_before(window.spans_ns, window.elapsed_ms or window.instance_ms)
+    steps, origin = elapsed_spans(window.spans_ns, before), extent[0]
+    typical, slowest = window.typical or 0, window.slowest or 0
     shown = [found.evidence for found in diagnosis.findings if in_timeline(found)]
     wanted = [(evidence.start_ns, evidence.end_ns) for evidence in shown]
     in_view = touches([extent, *(span for span in wanted if span[0] < extent[0] or span[1] > extent[1])])
@@ -127,7 +128,7 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
     fixes = Fixes.of(diagnosis) if predicted else Fixes()
     if fixes.toggles:
         drawn = nearest(kept_ops, steps[typical], 2 * budget // 2 ** len(fixes.toggles))
-        data["predictions"] = predictions(timeline, fixes, ops, drawn, op_index, origin, bins.count // 2)
+        data["predictions"] = predictions(timeline, fixes, ops, drawn, op_index, before, origin, bins.count // 2)
         if len(drawn) < kept_ops.height:
             omissions.append(f"Predictions show {counted(len(drawn), 'operation')} one by one, and the rest as bars.")
     return Dataset(data, tuple(omissions), breakdown, fixes.toggles, len(fixes.standing))

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Lane, Timeline, Verdict
-from overlapcheck.reports.aggregation import Bins, Span, busy_shares, step_spans
+from overlapcheck.reports.aggregation import Bins, Span, busy_shares, elapsed_spans
 from overlapcheck.reports.timeline.columns import among, shifted, timed_columns
 
 MOST_TOGGLES = 4
@@ -46,6 +46,7 @@ def predictions(
     ops: pl.DataFrame,
     drawn: Sequence[int],
     op_index: dict[int, int],
+    steps_before: Sequence[int | None],
     origin_ns: int,
     bin_count: int,
 ) -> list[dict[str, Any]]:
@@ -63,8 +64,8 @@ def predictions(
         others = rows.select("track", "start_ns", "end_ns").filter(~rows["drawn"])
         made.append(
             {
-                "timeMs": prediction.time_ms,
-                "steps": shifted(step_spans(spans, [prediction.time_ms] * len(spans)), origin_ns),
+                "timeMs": prediction.mean_ms or prediction.time_ms,
+                "steps": shifted(elapsed_spans(spans, steps_before), origin_ns),
                 "ops": {**timed_columns(detailed, origin_ns, "pinned"), "op": [op_index[op] for op in detailed["op"]]},
                 "otherOps": busy_shares(others, "track", bins, origin_ns),
                 "movedTracks": _moved_tracks(detailed),

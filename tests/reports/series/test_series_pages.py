@@ -1,5 +1,7 @@
 """The pages of `sweep` and `lab`, in a real browser."""
 
+from functools import cache
+
 from browsing import at_phone_width, overlapping, spills
 
 from overlapcheck.analyzers.diagnosis import Lane, Verdict
@@ -21,10 +23,33 @@ def test_the_sweep_page_plots_each_point_and_keeps_values_as_text(open_page):
     assert page.evaluate("document.querySelector('.chart .plot').data[0].y") == [20, None, 10]
 
 
-def test_the_lab_page_draws_a_timeline_for_each_stage(open_page):
-    page = open_page(lab_html_report(run_lab(bundled_trace, Settings("step"), "No GPU.", STAGES[1:3])))
-    assert page.locator("figure.timeline .js-plotly-plot").count() == 2
+@cache
+def lab():
+    stages = [*STAGES[1:3], *(stage for stage in STAGES if stage.name.startswith("sync-"))]
+    return run_lab(bundled_trace, Settings("step"), "No GPU.", stages)
+
+
+def lab_page():
+    return lab_html_report(lab())
+
+
+def test_the_lab_page_draws_a_timeline_for_each_stage(shared_page):
+    page = shared_page(lab_page)
+    assert page.locator("figure.timeline .js-plotly-plot").count() == 4
     assert "Stage 2 makes the change" in page.locator("#stage-1").inner_text()
+    assert spills(at_phone_width(page)) == []
+
+
+def test_the_sync_domain_stages_show_the_gain_in_their_slow_steps(shared_page):
+    page = shared_page(lab_page)
+    assert "3.43 → 2.37 ms a step, 1.4× as fast. The gain lies in the slow steps: 7.22 → 4.67 ms" in page.inner_text(
+        "#stage-4"
+    )
+    page.click("#stage-4 >> text=Open the slowest")
+    assert "slowest" in page.inner_text("#stage-4 [data-action=step]")
+    shared, remote = (outcome.diagnosis for outcome in lab().outcomes[2:])
+    assert shared.window.mean_ms - shared.findings[0].saving_ms >= shared.floor.time_ms
+    assert remote.verdict is Verdict.HEALTHY
 
 
 def sweep_of(*vary, step_ms):
