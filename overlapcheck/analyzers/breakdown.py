@@ -21,6 +21,7 @@ KIND_NAMES = {
     OpKind.DEVICE_COPY: "device copy",
     OpKind.PEER_COPY: "peer copy",
     OpKind.HOST_COPY: "host copy",
+    OpKind.UNKNOWN_COPY: "copy of unknown direction",
     OpKind.HOST_FUNCTION: "host function",
 }
 _WORK_OF_KIND = {OpKind.COMMUNICATION: Work.COMMUNICATION, OpKind.GRAPH: Work.GRAPHS}

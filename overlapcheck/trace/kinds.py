@@ -17,6 +17,7 @@ class OpKind(StrEnum):
     MEMSET = "memset"
     MIGRATION = "migration"  # managed memory moved by a page fault or a prefetch
     HOST_FUNCTION = "host_function"
+    UNKNOWN_COPY = "copy"  # the trace does not give its direction
 
 
 class CallKind(StrEnum):
@@ -123,6 +124,7 @@ class Lack(StrEnum):
     HARDWARE_QUEUES = "hardware_queues"
     MEMORY_KINDS = "memory_kinds"
     RANGES = "ranges"
+    COPY_DIRECTIONS = "copy_directions"
 
 
 class Library(StrEnum):

@@ -30,6 +30,7 @@ LANES = {
     OpKind.MEMSET: Lane.DEVICE_COPY,
     OpKind.MIGRATION: Lane.MIGRATION,
     OpKind.HOST_FUNCTION: Lane.HOST,
+    OpKind.UNKNOWN_COPY: Lane.DEVICE_COPY,  # the lane of every copy that is no known upload or download
 }
 
 _CONTENDED = (

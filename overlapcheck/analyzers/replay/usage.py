@@ -16,7 +16,7 @@ from overlapcheck.analyzers.model.steps import Steps
 from overlapcheck.analyzers.window.activity import KERNELS, MEMORY_CALLS, TRANSFERS, WAITS
 from overlapcheck.trace.kinds import OpKind
 
-_COPIES = (*TRANSFERS, OpKind.DEVICE_COPY, OpKind.PEER_COPY, OpKind.HOST_COPY)
+_COPIES = (*TRANSFERS, OpKind.DEVICE_COPY, OpKind.PEER_COPY, OpKind.HOST_COPY, OpKind.UNKNOWN_COPY)
 _CAUSES = list(Cause)
 
 

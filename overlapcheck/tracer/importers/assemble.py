@@ -43,6 +43,10 @@ _NO_ADDRESSES = (
     "The trace has no buffer addresses, so races cannot be checked and independence is assumed, not shown. "
     "Record with `overlapcheck run` to add them."
 )
+_NO_DIRECTIONS = (
+    "The trace does not say which way some copies went, so no rule judged them. "
+    "Record with `overlapcheck run` to add that."
+)
 _NO_QUEUES = "The trace does not say which hardware queue each stream used. Record with `overlapcheck run` to add that."
 
 
@@ -243,6 +247,8 @@ def _lacks(trace: Trace, used: pl.DataFrame, remedies: Mapping[Lack, str]) -> di
         Lack.RANGES: trace.ranges.is_empty(),
     }
     lacks = {part: remedies[part] for part, absent in missing.items() if absent}
+    if (ops["kind"] == OpKind.UNKNOWN_COPY).any():
+        lacks[Lack.COPY_DIRECTIONS] = _NO_DIRECTIONS
     return {**lacks, Lack.ADDRESSES: _NO_ADDRESSES, Lack.HARDWARE_QUEUES: _NO_QUEUES}
 
 

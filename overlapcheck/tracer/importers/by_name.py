@@ -9,7 +9,7 @@ from overlapcheck.trace.kinds import CallKind, HostMemory, OpKind
 from overlapcheck.trace.names import call_kind, plain_api_name
 from overlapcheck.trace.schema import CALLS
 
-_DIRECTION = re.compile(r"(?i)\b([HDAP])(?:ost|evice|rray|eer)?-?to-?([HDAP])(?:ost|evice|rray|eer)?\b")
+_DIRECTION = re.compile(r"(?i)\b(?:copy)?([HDAP])(?:ost|evice|rray|eer)?-?to-?([HDAP])(?:ost|evice|rray|eer)?\b")
 _MEMORIES = {"pageable": HostMemory.PAGEABLE, "pinned": HostMemory.PINNED, "managed": HostMemory.MANAGED}
 
 
@@ -33,11 +33,13 @@ def classify_calls(calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def copy_kind(name: str) -> OpKind:
-    """Reads "Memcpy HtoD (Pinned -> Device)" and "[CUDA memcpy Host-to-Device]"."""
+    """Reads "Memcpy HtoD (Pinned -> Device)", "[CUDA memcpy Host-to-Device]" and ROCm's "CopyHostToDevice"."""
     if "unified" in name.lower():
         return OpKind.MIGRATION
     direction = _DIRECTION.search(name)
-    source, target = (direction[1].upper(), direction[2].upper()) if direction else ("D", "D")
+    if direction is None:
+        return OpKind.UNKNOWN_COPY
+    source, target = direction[1].upper(), direction[2].upper()
     if source == "H":
         return OpKind.HOST_COPY if target == "H" else OpKind.UPLOAD
     if target == "H":

@@ -159,3 +159,14 @@ def test_the_python_exporter_misplaces_the_count_of_multiprocessors(load):
     for given, expected in ((132, (132, None)), (2048, (None, 2048))):
         trace = load(launch(1, 1, 9, 5), deviceProperties=[{"id": 0, "maxThreadsPerMultiprocessor": given}])
         assert trace.devices.select("sm_count", "threads_per_sm").row(0) == expected
+
+
+def test_a_copy_of_unknown_direction_stays_unknown(load):
+    def read(name):
+        call = event("cuda_runtime", "cudaMemcpyAsync", 1, 5, correlation=1)
+        copy = event("gpu_memcpy", name, 9, 5000, 7, 0, correlation=1, stream=7, copy_kind=0, src_kind="unknown")
+        trace = load([call, copy, event("cuda_runtime", "cudaDeviceSynchronize", 7, 5004, correlation=2)])
+        return trace.ops["kind"].item(), Lack.COPY_DIRECTIONS in trace.info.lacks
+
+    assert read("Memcpy") == ("copy", True)
+    assert read("CopyDeviceToDevice") == ("d2d", False)

@@ -19,12 +19,14 @@ COPY_NAMES = {
     OpKind.PEER_COPY: "Memcpy PtoP",
     OpKind.HOST_COPY: "Memcpy HtoH",
     OpKind.MIGRATION: "Managed memory migration",
+    OpKind.UNKNOWN_COPY: "Memcpy",
 }
 PREFETCH_NAME = "Managed memory prefetch"
 
 _COPY_KINDS = {
     **dict.fromkeys([1, 3], OpKind.UPLOAD),
     **dict.fromkeys([2, 4], OpKind.DOWNLOAD),
+    **dict.fromkeys([5, 6, 7, 8], OpKind.DEVICE_COPY),
     9: OpKind.HOST_COPY,
     10: OpKind.PEER_COPY,
     **dict.fromkeys([11, 12, 13], OpKind.MIGRATION),
@@ -126,7 +128,7 @@ def read_ops(export: Export, strings: Strings) -> pl.DataFrame:
 def _copies(rows: pl.DataFrame) -> pl.DataFrame:
     kinds = {code: kind.value for code, kind in _COPY_KINDS.items()}
     memories = {code: memory.value for code, memory in _MEMORY_KINDS.items()}
-    kind = pl.col("copyKind").replace_strict(kinds, default=OpKind.DEVICE_COPY.value)
+    kind = pl.col("copyKind").replace_strict(kinds, default=OpKind.UNKNOWN_COPY.value)
     host_side = pl.when(kind == OpKind.UPLOAD).then("srcKind").when(kind == OpKind.DOWNLOAD).then("dstKind")
     migrates = kind == OpKind.MIGRATION
     return _ops(
