@@ -1,7 +1,7 @@
 """Turns the journals that the events recorder left in a folder into a trace."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from overlapcheck.tracer.events.clock import fit_clock
 from overlapcheck.tracer.events.injected.journal import FIELDS, STOPPED_SUFFIX, SUFFIX
 from overlapcheck.tracer.events.starts import rebuild_starts
 from overlapcheck.tracer.source.sites import python_sites
+from overlapcheck.tracer.steps.decode import step_ranges
 
 _TEXT, _ADDRESS = pl.String(), pl.UInt64()
 _TYPES = {"name": _TEXT, "kind": _TEXT, "domain": _TEXT, "host_memory": _TEXT, "captured": pl.Boolean()}
@@ -50,6 +51,7 @@ def decode_events(folder: Path) -> Trace:
     ops = _ops(_table(journals, "op"), calls, contexts, devices, _launches_block(journals))
     last_ns = pl.concat([calls["end_ns"], ops["end_ns"]]).max()
     ranges = _ranges(_table(journals, "open"), _table(journals, "close"), last_ns)
+    ranges = pl.concat([ranges, *_steps(journals, calls, ops)], how="diagonal_relaxed")
     origin_ns = pl.concat([calls["start_ns"], ranges["start_ns"]]).min()
     from_origin = pl.col("start_ns", "end_ns") - pl.lit(origin_ns, pl.Int64)
     return make_trace(
@@ -187,6 +189,16 @@ def _ranges(opened: pl.DataFrame, closed: pl.DataFrame, last_ns: Any) -> pl.Data
     ranges = opened.join(closed, on=["pid", "range"], how="left", maintain_order="left")
     trace_end_ns = pl.max_horizontal(pl.col("start_ns").max(), pl.col("end_ns").max(), pl.lit(last_ns, pl.Int64))
     return ranges.with_columns(closed=pl.col("end_ns").is_not_null(), end_ns=pl.col("end_ns").fill_null(trace_end_ns))
+
+
+def _steps(journals: Sequence[_Journal], calls: pl.DataFrame, ops: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    submitting = calls.join(ops, ["pid", "correlation"], "semi")
+    for journal in journals:
+        pid, folder = journal.process["pid"], Path(journal.process["folder"])
+        markers = [(marker, description) for marker, description in journal.records["marker"]]
+        submitted_ns = submitting.filter(pid=pid)["start_ns"].to_numpy()
+        if (steps := step_ranges(_table([journal], "boundary"), markers, submitted_ns, folder)) is not None:
+            yield steps.with_columns(pid=pid)
 
 
 def _info(journals: Sequence[_Journal], calls: pl.DataFrame, ops: pl.DataFrame) -> TraceInfo:

@@ -22,6 +22,8 @@ def events_environment(folder: Path, capture: Capture, base: Mapping[str, str] =
         "skip": capture.skip,
         "steps": capture.steps,
         "profiler_api": capture.profiler_api,
+        "step_at": capture.step_at,
+        "stop": capture.stop,
     }
     return {
         SETTINGS_VARIABLE: json.dumps({"folder": str(folder.resolve()), "window": window}),

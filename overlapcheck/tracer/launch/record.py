@@ -86,7 +86,7 @@ def record_program(command: Sequence[str], options: RecordOptions = RecordOption
                 gap = _gap_in_race_pass(spools, min(stops_ns, default=math.inf))
                 trace = _with_info(trace, incomplete=gap or trace.info.incomplete)
         else:
-            (status, trace), finished = _record_events(full, environment, folder, options, on_stop), False
+            (status, trace), finished = _record_events(full, environment, folder, options, on_stop, supervise), False
     if stopper.has_stopped_it and not stops_ns:  # how it took that is no failure of its own
         status, finished = 0, True
     status_explains = not finished and not (options.races and stops_ns)
@@ -154,12 +154,13 @@ def _record_events(
     folder: Path,
     options: RecordOptions,
     on_stop: Callable[[], None],
+    supervise: Callable[[int, bool], bool] | None,
 ) -> tuple[int, Trace]:
     from overlapcheck.tracer.events.decode import decode_events
     from overlapcheck.tracer.events.launch import events_environment
 
     added = events_environment(folder, options.capture, environment)
-    status = run_to_end(command, environment | added, options.stdout, on_stop=on_stop)
+    status = run_to_end(command, environment | added, options.stdout, on_stop=on_stop, supervise=supervise)
     return status, decode_events(folder)
 
 

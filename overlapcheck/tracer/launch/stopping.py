@@ -39,8 +39,11 @@ class Stopper:
             _send(self._escalation.pop(0)[1], (pid for pid, _ in self._processes))
         return bool(self._processes and self._escalation)
 
+    def _announced(self, state: str) -> set[int]:
+        return {int(file.stem) for file in self._folder.glob(f"*.{state}")}
+
     def _all_are_done(self) -> bool:
-        done, working = ({int(file.stem) for file in self._folder.glob(f"*.{state}")} for state in ("done", "working"))
+        done, working = self._announced("done"), self._announced("working")
         if done != self._done:
             self._done, self._last_done_s = done, self._now_s()
         return bool(done) and (working <= done or self._now_s() - self._last_done_s > WAIT_FOR_OTHERS_S)
@@ -55,8 +58,9 @@ class Stopper:
         for pid in self._done.intersection(family):
             while pid != program:
                 above.add(pid := statuses[pid][0])
+        above -= self._announced("working")
         # A script would take the early end for success, and go on to evaluate or publish a half-trained model.
-        _send(signal.SIGTERM, (pid for pid in family if pid in above - self._done and not _starts_ranks(pid)))
+        _send(signal.SIGTERM, (pid for pid in family if pid in above and not _starts_ranks(pid)))
         (self._folder / "stop").touch()
         self._asked_s = self._now_s()
 

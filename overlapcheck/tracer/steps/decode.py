@@ -134,7 +134,7 @@ def _other_kinds(main: _Marker, markers: Sequence[_Marker], submitted_ns: Times)
         trains = marker.kind == OPTIMIZER and len(marker.start_ns) > MOST_WARM_UP_STEPS
         if marker is main or main.number in marker.inside or _is_part_of(main, marker):
             continue
-        after_start_up = (marker.start_ns > main.passes_ns[0]) | trains
+        after_start_up = (marker.start_ns > main.start_ns[0]) | trains
         apart = marker.only(after_start_up & (marker.within(main.passes_ns) == 0))
         for earlier in kinds:
             apart = apart.without(earlier)

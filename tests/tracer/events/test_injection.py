@@ -180,10 +180,30 @@ def test_skip_and_steps_keep_only_those_instances(record):
             with nvtx.annotate("step"):
                 cuda.memset_d32(1, 0, size)
         """,
-        Capture(range_name="step", skip=2, steps=3),
+        Capture(range_name="st*p", skip=2, steps=3),
     )
     assert sorted(trace.ops["bytes"]) == [12, 16, 20]
     assert trace.ranges["closed"].to_list() == [True] * 3
+
+
+LOOP = """
+    kernel = cuda.Module().get_function("scale")
+    for blocks in range(1, {end}):
+        kernel(grid=(blocks, 1), block=(32, 1, 1))
+"""
+
+
+@pytest.mark.parametrize("step_at", [None, "program.py:5"])
+def test_skip_and_steps_need_no_range(record, step_at):
+    trace, _ = record(LOOP.format(end=9), Capture(skip=2, steps=3, step_at=step_at))
+    assert sorted(trace.ops["blocks"]) == [3, 4, 5]
+    assert trace.ranges["name"].to_list() == [step_at or "loop at program.py:4"] * 3
+
+
+def test_stop_ends_the_program_once_the_launcher_agrees(record):
+    agree = "open('journals/stop', 'w').close()"
+    trace, done = record(textwrap.dedent(LOOP).format(end=10**9) + "    " + agree, Capture(steps=3, stop=True))
+    assert (trace.ranges.height, trace.info.incomplete, done.stderr) == (3, None, "")
 
 
 def test_the_profiler_api_bounds_the_capture(record):

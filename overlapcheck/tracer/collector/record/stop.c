@@ -17,7 +17,7 @@
 #include "record/capture.h"
 #include "record/steps.h"
 
-enum { POLL_US = 20000 };
+enum { POLL_US = 20000, LAUNCHER_PATIENCE_S = 5 };
 
 static char *folder; /* null without --stop */
 static bool announced;
@@ -52,8 +52,11 @@ static void on_tick(void) {
 bool stop_is_asked(void) { return folder != NULL; }
 
 void stop_program(void) {
+    on_tick();
     announce("done");
     while (!launcher_said_stop()) usleep(POLL_US);
+    /* torchrun starts CUDA only to count the GPUs. It leaves with its workers, and kills them if it leaves first. */
+    if (!announced) sleep(LAUNCHER_PATIENCE_S);
     kill(getpid(), stop_signal);
 }
 

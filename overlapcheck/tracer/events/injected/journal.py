@@ -26,6 +26,8 @@ FIELDS = {
     ),
     "open": ("range", "tid", "start_ns", "name", "domain"),
     "close": ("range", "end_ns"),
+    "marker": ("marker", "description"),
+    "boundary": ("time_ns", "marker", "tid", "stretch", "ends_capture"),
     "dropped": ("count",),
     "end": ("other_libraries",),
 }

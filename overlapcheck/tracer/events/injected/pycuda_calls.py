@@ -78,6 +78,8 @@ def _recorded(recorder: Recorder, function: Callable[..., Any], describe: Descri
     def recorded(*args: Any, **kwargs: Any) -> Any:
         if recorder.window.is_open():
             return recorder.perform(function, describe, args, kwargs)
+        if recorder.window.counts_boundaries:
+            recorder.skip(describe, args, kwargs)
         return function(*args, **kwargs)
 
     return recorded

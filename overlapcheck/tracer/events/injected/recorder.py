@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes import c_void_p
 from functools import cached_property
 from types import FrameType
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 from .brackets import Brackets
 from .driver import NOT_READY, Driver
 from .journal import Journal
+from .steps import Steps, announce, prepare_to_stop, stop_when_told
 from .window import CaptureWindow, clock_ns
 
 _FLUSH_EVERY_S, _LAST_WORK_S = 0.1, 2.0
@@ -48,6 +50,10 @@ class Call(NamedTuple):
     work: Work | None = None
     host_address: int | None = None
 
+    @property
+    def launches(self) -> bool:
+        return self.work is not None and self.work.kind == "kernel"
+
 
 class _Context(NamedTuple):
     id: int
@@ -74,12 +80,15 @@ class Recorder:
         self._inherited: list[_Context] = []
         self.labels: Any = None  # an NVTX domain, where another profiler listens
         self.start_over()
+        self._steps.on_call(0, launches=False)  # --step-at may lie before the first launch
+        self._stop_signal = prepare_to_stop() if self.window.stop else None
 
     def start_over(self) -> None:
         """Begins a process's own recording. After a fork, the parent's contexts must be neither used nor destroyed."""
         self._inherited += self._contexts.values()
         self._contexts = {}
         self.window, self.journal = self._make_window(), Journal()
+        self._steps = Steps(self.window, self.journal, self.thread_id)
         self.new_id = itertools.count(1).__next__
         self._stacks: dict[tuple[tuple[str, int, str], ...], int] = {}
         self._undescribed: set[int | None] = set()
@@ -130,6 +139,11 @@ class Recorder:
                 labels.pop_range()
             self._log(begun, start_ns, (marked_ns, called_ns, returned_ns), result)
 
+    def skip(self, describe: Callable[..., Call], args: Any, kwargs: Any) -> None:
+        """Takes note of a call before the capture, so that the steps to skip can be counted."""
+        with suppress(Exception):
+            self._steps.on_call(self._stack(sys._getframe(2)), describe(*args, **kwargs).launches)
+
     def note(self, name: str, start_ns: int) -> None:
         """Records a call that PyCUDA has just made by itself, in a destructor or a pool."""
         if begun := self._try_begin(Call, (name,), {}):
@@ -171,7 +185,9 @@ class Recorder:
                         work=call.work._replace(host_memory=self.driver.host_memory(call.host_address))
                     )
                 events = context.brackets.take(), context.brackets.take()
-            return _Begun(call, context, stream, handle, self._stack(sys._getframe(2)), captured, events)
+            stack = self._stack(sys._getframe(2))
+            self._steps.on_call(stack, call.launches and not captured)
+            return _Begun(call, context, stream, handle, stack, captured, events)
         except Exception:
             return None
 
@@ -239,7 +255,9 @@ class Recorder:
 
     def _stream_to_disk(self) -> None:
         self.driver.allow_calls_during_capture()
-        while True:
+        if self._stop_signal:
+            announce(self._folder, "working")
+        while not (self._stop_signal and not self.window.is_open() and self.window.has_ended):
             time.sleep(_FLUSH_EVERY_S)
             with self._lock:
                 if self._over:
@@ -247,6 +265,8 @@ class Recorder:
                 for context in self._contexts.values():
                     self._harvest(context.brackets)
                 self._flush()
+        self.finish()
+        stop_when_told(self._folder, self._stop_signal)
 
     def _harvest(self, brackets: Brackets) -> None:
         for record in brackets.harvest():

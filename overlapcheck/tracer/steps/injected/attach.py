@@ -26,12 +26,17 @@ class _Collector:
 def attach() -> Callable[[bool], None]:
     collector = _Collector()
     if os.environ.get("OVERLAPCHECK_STOP"):
-        number = signal.SIGRTMIN + 7  # one that programs and their launchers leave alone
-        signal.signal(number, _leave)
-        collector.library.overlapcheck_stop_by(number)
+        collector.library.overlapcheck_stop_by(unwind_on_signal())
     observer = Observer(collector, os.environ.get("OVERLAPCHECK_STEP_AT") or None)
     os.register_at_fork(after_in_child=observer.close)
     return observer.look
+
+
+def unwind_on_signal() -> int:
+    """Returns the signal, which is one that programs and their launchers leave alone."""
+    number = signal.SIGRTMIN + 7
+    signal.signal(number, _leave)
+    return number
 
 
 def _leave(_number: int, _frame: FrameType | None) -> NoReturn:

@@ -79,8 +79,9 @@ class Observer:
 
     def close(self) -> None:
         """The optimizers' hook stays: PyTorch may be walking the dictionary that holds it."""
-        self._closed = True
-        self._probes.close()
+        if not self._closed:
+            self._closed = True
+            self._probes.close()
 
     def _new_marker(self, kind: str, description: Mapping[str, object], **traits: Any) -> Marker:
         self._markers += 1

@@ -7,6 +7,7 @@ import sys
 from types import CodeType
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_RECORDER = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 _GPU_LIBRARIES = ("torch", "jax", "cupy", "cupyx", "pycuda", "numba", "numpy", "nvtx", "tqdm")
 # Whatever these call is a layer, or is being traced by a compiler.
@@ -30,10 +31,9 @@ def is_installed(code: CodeType) -> bool:
 
 
 def can_hold_the_loop(code: CodeType) -> bool:
-    if _lies_in(code, _GPU_LIBRARIES):
+    if _lies_in(code, _GPU_LIBRARIES) or code.co_filename.startswith(_RECORDER):
         return False
-    ours_or_pythons = (_STANDARD_LIBRARY, "<frozen", os.path.dirname(__file__))
-    return is_installed(code) or not code.co_filename.startswith(ours_or_pythons)
+    return is_installed(code) or not code.co_filename.startswith((_STANDARD_LIBRARY, "<frozen"))
 
 
 def _lies_in(code: CodeType, packages: tuple[str, ...]) -> bool:

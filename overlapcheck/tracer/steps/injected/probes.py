@@ -82,6 +82,7 @@ class MonitoringProbes(Probes):
         self._api.set_events(self._tool, 0)
         for probe in self._probes.values():
             self._api.set_local_events(self._tool, probe.code, 0)
+        self._api.free_tool_id(self._tool)
 
     def _jump(self, code: CodeType, source: int, target: int) -> object:
         if target > source:
