@@ -15,8 +15,8 @@ def demo(
     from overlapcheck.analyzers.comparison import compare_traces
     from overlapcheck.analyzers.settings import Settings
     from overlapcheck.cli.delivery import Request, check_outputs, show, show_written, working, write_text
+    from overlapcheck.reports.comparison.html import html_demo
     from overlapcheck.reports.comparison.terminal import terminal_comparison
-    from overlapcheck.reports.diagnosis.html import html_demo
     from overlapcheck.reports.diagnosis.terminal import line, paragraphs, terminal_report
     from overlapcheck.trace.octrace import read_octrace
 

@@ -26,10 +26,10 @@ def diff(
     from overlapcheck.analyzers.comparison import compare_traces
     from overlapcheck.cli.delivery import exit_status, make_request, show, working, write_reports
     from overlapcheck.config import load_config, parse_percentage
+    from overlapcheck.reports.comparison.html import html_comparison
     from overlapcheck.reports.comparison.json import json_comparison
     from overlapcheck.reports.comparison.markdown import markdown_comparison
     from overlapcheck.reports.comparison.terminal import terminal_comparison
-    from overlapcheck.reports.diagnosis.html import html_comparison
     from overlapcheck.studies.gates import comparison_failure
     from overlapcheck.tracer.load import load_trace
 
@@ -48,7 +48,9 @@ def diff(
         first, second = (load_trace(path, nsys=nsys) for path in (before, after))
     with working("Comparing"):
         comparison = compare_traces(first, second, request.settings)
-    names = (before.name, after.name)
+    if max_slowdown is None and first.info.race_pass and second.info.race_pass:
+        limit = None  # the limit in pyproject.toml is meant for traces that have times
+    names = distinct_names(before, after)
     show(terminal_comparison(comparison), request)
     write_reports(
         request,
@@ -57,3 +59,10 @@ def diff(
         markdown=lambda: markdown_comparison(comparison, names),
     )
     raise typer.Exit(exit_status(comparison_failure(comparison, limit, request.fail_on)))
+
+
+def distinct_names(first: Path, second: Path) -> tuple[str, str]:
+    """The shortest ends of the two paths that differ."""
+    depths = range(1, max(len(first.parts), len(second.parts)) + 1)
+    depth = next((depth for depth in depths if first.parts[-depth:] != second.parts[-depth:]), 1)
+    return str(Path(*first.parts[-depth:])), str(Path(*second.parts[-depth:]))

@@ -13,6 +13,7 @@ from overlapcheck.errors import OverlapcheckError
 from overlapcheck.reports.text import printable
 
 if TYPE_CHECKING:
+    from overlapcheck.cli.delivery import Request
     from overlapcheck.trace.model import Trace
     from overlapcheck.tracer.launch.record import Recording, RecordOptions
 
@@ -108,8 +109,7 @@ def run(
         verbose=verbose,
         inputs=[*sources, output],
     )
-    if step_at and range_name is None:  # the flag overrides a range in pyproject.toml
-        request = replace(request, settings=replace(request.settings, range=None))
+    request = with_step_at(request, step_at, range_name)
     capture = Capture(delay, duration, request.settings.range, skip, steps, profiler_api, step_at, stop)
     stdout = 2 if request.takes_stdout else None
     how = RecordOptions(recorder.value, python, stdout=stdout, races=races_only, capture=capture)
@@ -141,6 +141,12 @@ def run(
             raise OverlapcheckError(message) from problem
         print(f"overlapcheck: {printable(message)}", file=sys.stderr)
     raise typer.Exit(failed or status)
+
+
+def with_step_at(request: "Request", step_at: str | None, range_name: str | None) -> "Request":
+    """The flag overrides a range in pyproject.toml."""
+    overrides = step_at and range_name is None
+    return replace(request, settings=replace(request.settings, range=None)) if overrides else request
 
 
 def _record_twice(command: list[str], how: "RecordOptions", output: Path) -> "Recording":

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from overlapcheck.cli import options
-from overlapcheck.cli.run import PythonOption, RecorderName, RecorderOption
+from overlapcheck.cli.run import PythonOption, RecorderName, RecorderOption, StepAtOption, StopOption, with_step_at
 from overlapcheck.cli.streams import tell
 from overlapcheck.cli.trace_folder import TracesOption, trace_keeper
 from overlapcheck.reports.text import printable
@@ -26,8 +26,10 @@ def sweep(
     traces: TracesOption = None,
     recorder: RecorderOption = RecorderName.AUTO,
     python: PythonOption = None,
-    skip: Annotated[int, typer.Option(metavar="N", help="Let N instances of --range pass first.")] = 0,
-    steps: Annotated[int | None, typer.Option(metavar="N", help="Record N instances of --range.")] = None,
+    skip: Annotated[int, typer.Option(metavar="N", help="Let N steps pass first.")] = 0,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="Record N steps.")] = None,
+    step_at: StepAtOption = None,
+    stop: StopOption = False,
     range_name: options.RangeOption = None,
     whole: options.WholeOption = False,
     ignore: options.IgnoreOption = None,
@@ -59,7 +61,8 @@ def sweep(
         html=html or Path(program.removesuffix(".py") + ".sweep.html"),
         inputs=[Path(word) for word in command if word.endswith(".py") or word == command[0]],
     )
-    capture = Capture(range_name=request.settings.range, skip=skip, steps=steps)
+    request = with_step_at(request, step_at, range_name)
+    capture = Capture(range_name=request.settings.range, skip=skip, steps=steps, step_at=step_at, stop=stop)
     keep, stdout = trace_keeper(traces), 2 if request.takes_stdout else None
 
     def record(trial: Trial) -> Recording:

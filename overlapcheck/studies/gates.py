@@ -14,7 +14,8 @@ def gate_failure(diagnosis: Diagnosis, fail_on: Severity | None) -> str | None:
     """A trace that could not be judged passes no gate."""
     if fail_on is None:
         return None
-    if rules := _rules_reaching(diagnosis.findings, fail_on):
+    other_kinds = (found for kind in diagnosis.window.other_kinds for found in kind.findings)
+    if rules := _rules_reaching((*diagnosis.findings, *other_kinds), fail_on):
         return f"found {rules}"
     return _unjudged(diagnosis)
 
@@ -29,10 +30,17 @@ def job_failure(job: Job, fail_on: Severity | None) -> str | None:
 
 
 def comparison_failure(comparison: Comparison, max_slowdown: float | None, fail_on: Severity | None) -> str | None:
-    """Only new findings count. Noise excuses no slowdown: the limit is where the user allows for it."""
+    """Of the warnings, only new ones count. Noise excuses no slowdown: the limit is where the user allows for it."""
+    if max_slowdown is None and fail_on is None:
+        return None
+    after = comparison.after
+    if after.verdict is Verdict.UNSAFE:
+        return f"the second trace is unsafe ({_rules_reaching(after.findings, Severity.ERROR)})"
+    if after.trace.info.incomplete:
+        return f"the second trace is incomplete: {after.trace.info.incomplete.rstrip('.')}"
     if max_slowdown is not None:
         if not comparison.comparable or comparison.change is None:
-            return "the comparison is inconclusive"
+            return "a race pass has no times" if after.trace.info.race_pass else "the comparison is inconclusive"
         if comparison.change > max_slowdown + 1e-9:
             return f"{comparison.change:.1%} slower, and the limit is {max_slowdown * 100:g}%"
     if fail_on is None:

@@ -8,7 +8,8 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from overlapcheck.analyzers.comparison import Extent
+from overlapcheck.analyzers.comparison import on_kind
+from overlapcheck.analyzers.comparison.units import Basis, Extent, Unit, match_units, working_parts
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Diagnosis, Lane
 from overlapcheck.analyzers.settings import Settings
@@ -51,7 +52,7 @@ def run_sweep(trials: Sequence[Trial], record: Callable[[Trial], Recording], set
         interrupted = True
     sweep = Sweep(tuple(points), interrupted)
     if sweep.measured:
-        return sweep
+        return _for_the_same_work(sweep)
     if interrupted:
         raise KeyboardInterrupt
     reasons = {point.failure for point in points}
@@ -60,6 +61,7 @@ def run_sweep(trials: Sequence[Trial], record: Callable[[Trial], Recording], set
 
 
 def _points(trials: Sequence[Trial], record: Callable[[Trial], Recording], settings: Settings) -> Iterator[Point]:
+    kind = ""
     for trial in trials:
         try:
             recording = record(trial)
@@ -68,11 +70,12 @@ def _points(trials: Sequence[Trial], record: Callable[[Trial], Recording], setti
             if recording.exit_status:
                 yield Point(trial, failure=f"The program failed with exit status {recording.exit_status}.")
                 continue
-            diagnosis = diagnose(recording.trace, settings)
+            diagnosis = on_kind(diagnose(recording.trace, settings), kind, settings)
         except OverlapcheckError as problem:
             yield Point(trial, failure=str(problem))
             continue
         measurement = measure(diagnosis)
+        kind = kind or (diagnosis.window.name if measurement else "")
         if measurement and diagnosis.window.range is not None:  # times compare only over the same window
             settings = replace(settings, range=diagnosis.window.range)
         yield Point(trial, measurement, None if measurement else diagnosis.headline)
@@ -86,10 +89,12 @@ def measure(diagnosis: Diagnosis) -> Measurement | None:
             engine_use[engine.lane] = max(engine_use.get(engine.lane, 0.0), engine.busy_ns / device.window_ns)
     if not window.measured_ms or not engine_use:
         return None
-    noise_ms = statistics.median(abs(time_ms - window.measured_ms) for time_ms in window.instance_ms)
+    times_ms = window.elapsed_ms or window.instance_ms
+    usual_ms = statistics.median(times_ms)
+    noise_ms = statistics.median(abs(time_ms - usual_ms) for time_ms in times_ms)
     context = " · ".join([*dict.fromkeys(device.name for device in diagnosis.devices), window.description])
     return Measurement(
-        window.measured_ms,
+        statistics.mean(times_ms),
         noise_ms,
         window.submission_ms,
         engine_use,
@@ -98,7 +103,39 @@ def measure(diagnosis: Diagnosis) -> Measurement | None:
         context,
         diagnosis.headline,
         Extent.of(diagnosis),
+        window.measured_ms,
     )
+
+
+def _for_the_same_work(sweep: Sweep) -> Sweep:
+    """A value can change what one step holds, as a chunk size does. The unit is then the first contender's step."""
+    counting = sorted(sweep.contenders() or sweep.measured)
+    first = sweep.measured[counting[0]].extent
+    for match in (match_units, working_parts):
+        bases = {index: match(first, found.extent) for index, found in sweep.measured.items()}
+        sure = {index: basis for index, basis in bases.items() if basis and not basis.doubt}
+        units = {sure[index].unit for index in counting if index in sure}
+        if sure.keys() >= set(counting) and (len(units) == 1 or Unit.WORKING_PART not in units):
+            points = (_scaled(point, sure.get(index)) for index, point in enumerate(sweep.points))
+            return Sweep(tuple(points), sweep.interrupted, Unit.WORK if Unit.WORK in units else units.pop())
+    return Sweep(sweep.points, sweep.interrupted, None)
+
+
+def _scaled(point: Point, basis: Basis | None) -> Point:
+    found = point.measurement
+    if found is None or basis is None:
+        return point
+    instances = basis.after_instances
+    scaled = replace(
+        found,
+        step_ms=basis.after_ms,
+        noise_ms=found.noise_ms * basis.noise_scale(instances),
+        submission_ms=found.submission_ms and found.submission_ms * instances,
+        findings=tuple(
+            replace(each, saving_ms=each.saving_ms and each.saving_ms * instances) for each in found.findings
+        ),
+    )
+    return replace(point, measurement=scaled)
 
 
 def _assignment(option: str, text: str, form: str) -> tuple[str, str]:

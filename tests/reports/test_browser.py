@@ -11,7 +11,8 @@ from reportcases import BASELINE, EDGES, FAST, SLOW, awkward, inconclusive, race
 from overlapcheck.analyzers.comparison import compare
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.api import Result
-from overlapcheck.reports.diagnosis.html import html_comparison, html_report
+from overlapcheck.reports.comparison.html import html_comparison
+from overlapcheck.reports.diagnosis.html import html_report
 from overlapcheck.reports.text import duration_ms
 
 

@@ -1,10 +1,10 @@
 import json
-from dataclasses import replace
 
 import folders
 import pytest
+from pins import pins
+from tracebuilder import Program
 
-from overlapcheck.analyzers.comparison import Extent
 from overlapcheck.analyzers.diagnosis import Confidence, Finding, Lane, Location, Severity, Verdict
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.cli.main import main
@@ -77,8 +77,39 @@ def test_an_inconclusive_point_never_wins():
     assert list(dict(explanations(sweep))) == ["In doubt:"]
 
 
-def test_steps_that_hold_different_work_name_no_best():
-    sweep = sweep_of({n: replace(measured(10 * n), extent=Extent(kernels=n)) for n in (1, 2, 4)})
+@pins("comparison.LEAST_SWEEP_NOISE_SHARE")
+def test_runs_with_steady_steps_still_differ_a_little():
+    assert sweep_of({1: measured(10.1), 2: measured(10)}).best() == 0
+    assert sweep_of({1: measured(10.4), 2: measured(10)}).best() == 1
+
+
+def chunks_swept(chunks_of_size):
+    """A loop with no ranges, in which each chunk costs 1 ms on the host beside its work."""
+
+    def run(trial):
+        p, size = Program(), int(trial.values["size"])
+        for _ in range(chunks_of_size[size]):
+            p.host(1), p.upload(size), p.kernel(size, blocks=100_000 * size), p.download(size), p.sync()
+        return Recording(p.trace(), 0)
+
+    return run_sweep(plan_trials([f"size={','.join(map(str, chunks_of_size))}"], ["{size}"]), run, Settings())
+
+
+def test_values_that_cut_the_work_differently_are_timed_for_the_same_work():
+    result = json.loads(sweep_json_report(chunks_swept({1: 24, 2: 12, 4: 6})))
+    assert (result["best"], result["unit"]) == ({"size": "4"}, "work")
+    assert [point["compared_ms"] for point in result["points"]] == pytest.approx([4, 3.5, 3.25], rel=0.01)
+    assert [point["measured_ms"] for point in result["points"]] == pytest.approx([4, 7, 13], rel=0.01)
+
+
+def test_a_value_that_leaves_no_loop_puts_all_on_their_working_parts():
+    sweep = chunks_swept({1: 24, 2: 12, 24: 1})
+    assert (sweep.best(), sweep.unit) == (2, "working part")
+    assert "working part" in dict(explanations(sweep))["Compared:"]
+
+
+def test_runs_that_share_no_unit_of_work_name_no_best():
+    sweep = chunks_swept({1: 10, 4: 30})
     assert json.loads(sweep_json_report(sweep))["best"] is None
     for report in (plain_text(sweep_terminal_report(sweep)), sweep_html_report(sweep, "p.py")):
         assert "No best value" in report

@@ -5,7 +5,7 @@ from rich.padding import Padding
 
 from overlapcheck.analyzers.comparison import Comparison
 from overlapcheck.reports import wording
-from overlapcheck.reports.diagnosis import changes
+from overlapcheck.reports.comparison import changes
 from overlapcheck.reports.diagnosis.terminal import (
     engine_strips,
     finding_title,
@@ -27,7 +27,8 @@ def terminal_comparison(comparison: Comparison) -> Group:
     for title, findings, side in changes.groups(comparison):
         titles = [finding_title(found, wording.saving(found, side)) for found in findings]
         sections.append([line(f"{title}:", "bold"), *(Padding(row, (0, 0, 0, 2)) for row in titles)])
-    ending: list[RenderableType] = [verdict_line(comparison.outcome, changes.headline(comparison))]
+    ending: list[RenderableType] = [verdict_line(changes.tone(comparison), changes.headline(comparison))]
     ending += [line(gains)] if (gains := changes.gains(comparison)) else []
-    ending += [labelled([("Caveat:", caveat) for caveat in comparison.caveats])] if comparison.caveats else []
+    if rows := [*changes.remarks(comparison), *(("Caveat:", caveat) for caveat in comparison.caveats)]:
+        ending.append(labelled(rows))
     return paragraphs([*sections, ending])

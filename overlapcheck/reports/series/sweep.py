@@ -7,6 +7,7 @@ from rich.bar import Bar
 from rich.console import Group
 from rich.table import Table
 
+from overlapcheck.analyzers.comparison.units import Unit
 from overlapcheck.analyzers.diagnosis import Lane, Severity, Verdict
 from overlapcheck.reports import wording
 from overlapcheck.reports.diagnosis.json import SCHEMA, finding_data, to_json
@@ -18,9 +19,13 @@ _BAR_CELLS, _MOST_OPEN = 16, 3
 _SATURATED, _MOSTLY_IDLE = 0.85, 0.1
 _AMOUNT = re.compile(r"(?i)([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(?:([kmg])(?:i?b)?)?")
 _UNLIKE = (
-    "No best value: the step found in each run holds a different number of kernels. "
-    'Mark one with `nvtx.annotate("step")`, or pass `--whole`.'
+    "No best value: the runs have different steps and do different amounts of work. "
+    "Name the step with `--step-at` or `--range`, or pass `--whole`."
 )
+_OTHER_UNITS: dict[Unit | None, str] = {
+    Unit.WORK: "The values cut the work into different steps, so each time is for the work of the first run's step.",
+    Unit.WORKING_PART: "No step is the same in all runs, so each time is a run's working part, without start-up.",
+}
 
 
 def headline(sweep: Sweep) -> str:
@@ -47,6 +52,7 @@ def explanations(sweep: Sweep) -> list[tuple[str, str]]:
     """Why less is worse, why more is no better, what would still help and what does not count, each with a label."""
     best = sweep.best()
     rows = [] if best is None else _beside_the_best(sweep, best)
+    rows += [("Compared:", _OTHER_UNITS[sweep.unit])] if sweep.unit in _OTHER_UNITS else []
     for index, found in sweep.measured.items():
         label = sweep.points[index].trial.label
         if found.verdict is Verdict.UNSAFE:
@@ -190,6 +196,7 @@ def sweep_json_report(sweep: Sweep) -> str:
             "best": None if best is None else sweep.points[best].trial.values,
             "headline": headline(sweep),
             "explanations": [" ".join(row) for row in explanations(sweep)],
+            "unit": sweep.unit,
             "interrupted": sweep.interrupted,
             "points": points,
         }
@@ -199,7 +206,8 @@ def sweep_json_report(sweep: Sweep) -> str:
 def _measurement_data(found: Measurement | None) -> dict[str, Any]:
     return {
         "verdict": found and found.verdict,
-        "measured_ms": found and found.step_ms,
+        "measured_ms": found and (found.median_ms or found.step_ms),
+        "compared_ms": found and found.step_ms,
         "noise_ms": found and found.noise_ms,
         "submission_ms": found and found.submission_ms,
         "engine_use": {lane.name.lower(): share for lane, share in found.engine_use.items()} if found else {},

@@ -4,11 +4,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from overlapcheck.analyzers.comparison import Extent
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.comparison.units import Extent, Unit
 from overlapcheck.analyzers.diagnosis import Finding, Lane, Severity, Verdict
 from overlapcheck.analyzers.rules import all_rules
-
-_LEAST_NOISE = 0.02  # separate runs differ by more than the steps of one run do
 
 
 @dataclass(frozen=True)
@@ -26,9 +25,10 @@ class Trial:
 
 @dataclass(frozen=True)
 class Measurement:
-    """What a sweep keeps of a diagnosis. Times are for one step."""
+    """What a sweep keeps of a diagnosis. Times are for the unit of work that the whole sweep shares."""
 
     step_ms: float
+    """The mean, with the time between steps."""
     noise_ms: float
     """The median distance of a step from the median step."""
     submission_ms: float | None
@@ -39,6 +39,8 @@ class Measurement:
     context: str = ""
     headline: str = ""
     extent: Extent = field(default_factory=Extent)
+    median_ms: float | None = None
+    """Of this run's own steps."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Point:
 class Sweep:
     points: tuple[Point, ...]
     interrupted: bool = False
+    unit: Unit | None = Unit.STEP
+    """What each time is for. None where the runs share no unit of work, and each has the time of its own step."""
     measured: Mapping[int, Measurement] = field(init=False)
     """By index in `points`."""
 
@@ -74,17 +78,18 @@ class Sweep:
         return [index for index in indexes if self.measured[index].verdict in (Verdict.HEALTHY, Verdict.FIXABLE)]
 
     def best(self) -> int | None:
-        """The first contender that is as fast as the fastest. None without one, or if their steps are not alike."""
+        """The first contender that is as fast as the fastest. None without one, or if they share no unit of work."""
         found = {index: self.measured[index] for index in self.contenders()}
         fastest = min(found.values(), key=lambda one: one.step_ms, default=None)
-        if fastest is None or not all(one.extent.is_like(fastest.extent) for one in found.values()):
+        if fastest is None or self.unit is None:
             return None
         return next(index for index, one in found.items() if not is_slower(one, fastest))
 
 
 def is_slower(one: Measurement, other: Measurement) -> bool:
     """By more than noise can explain."""
-    return one.step_ms - other.step_ms > max(_LEAST_NOISE * other.step_ms, one.noise_ms + other.noise_ms)
+    least_ms = tuning.comparison.LEAST_SWEEP_NOISE_SHARE * other.step_ms
+    return one.step_ms - other.step_ms > max(least_ms, one.noise_ms + other.noise_ms)
 
 
 def new_findings(worse: Measurement, best: Measurement) -> list[Finding]:

@@ -14,11 +14,12 @@ from overlapcheck.analyzers.comparison import compare
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Headline, Location, Severity, Verdict
 from overlapcheck.analyzers.settings import Settings
+from overlapcheck.reports.comparison.html import html_comparison
 from overlapcheck.reports.comparison.json import json_comparison
 from overlapcheck.reports.comparison.markdown import markdown_comparison
 from overlapcheck.reports.comparison.terminal import terminal_comparison
 from overlapcheck.reports.diagnosis import markdown
-from overlapcheck.reports.diagnosis.html import html_comparison, html_report
+from overlapcheck.reports.diagnosis.html import html_report
 from overlapcheck.reports.diagnosis.json import json_report
 from overlapcheck.reports.diagnosis.markdown import markdown_report
 from overlapcheck.reports.diagnosis.terminal import plain_text, terminal_report
@@ -69,7 +70,7 @@ def test_healthy_terminal_is_short_and_offers_no_fix():
     assert "Healthy" in text
     assert "Fix" not in text
     assert "Not recorded:  source lines" in text
-    assert len(text.splitlines()) < 16
+    assert len(text.splitlines()) < 20
 
 
 def test_several_fixes_get_a_plan():

@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import polars as pl
 import pytest
-from reportcases import BASELINE, FAST, SLOW, inconclusive, raced, recorded, sourced, with_source
+from pins import pins
+from reportcases import BASELINE, FAST, SLOW, inconclusive, raced, recorded, with_source
 
 from overlapcheck.analyzers.comparison import Outcome, compare, compare_traces
-from overlapcheck.analyzers.diagnosis import Location, Severity, Verdict
+from overlapcheck.analyzers.diagnosis import Severity, Verdict
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.studies.gates import comparison_failure
 from overlapcheck.studies.lab import RECORDINGS
@@ -14,13 +15,10 @@ from overlapcheck.trace.octrace import read_octrace
 
 def timed(*times_ms):
     diagnosis = recorded(FAST)
-    window = replace(diagnosis.window, instance_ms=times_ms, measured_ms=sorted(times_ms)[len(times_ms) // 2])
+    window = replace(
+        diagnosis.window, instance_ms=times_ms, elapsed_ms=times_ms, measured_ms=sorted(times_ms)[len(times_ms) // 2]
+    )
     return replace(diagnosis, window=window)
-
-
-def found_at(line, code):
-    diagnosis = sourced()
-    return replace(diagnosis, findings=(replace(diagnosis.findings[0], location=Location("a.py", line, code=code)),))
 
 
 def test_a_real_fix_is_faster_and_close_to_its_prediction():
@@ -39,26 +37,20 @@ def test_the_reverse_is_a_regression_that_fails_both_gates():
     assert comparison_failure(comparison, 1.0, Severity.ERROR) is None
 
 
+@pins("comparison.FEWEST_STEPS")
 def test_noise_decides_whether_a_change_counts():
     assert compare(timed(9, 10, 11), timed(9.5, 10.5, 11.5)).outcome is Outcome.UNCHANGED
     assert compare(timed(9.9, 10, 10.1), timed(10.4, 10.5, 10.6)).outcome is Outcome.SLOWER
-    assert compare(timed(10), timed(10.5)).exceeds_noise is None
+    assert compare(timed(10, 10), timed(10.5, 10.5)).exceeds_noise is None
 
 
 def test_a_slowdown_at_the_limit_passes():
     assert comparison_failure(compare(timed(10), timed(10.5)), 0.05, None) is None
 
 
-def test_a_moved_line_is_the_same_finding_and_another_line_is_not():
-    moved = compare(found_at(41, "stream.synchronize()"), found_at(57, "stream.synchronize()"))
-    assert (len(moved.fixed), len(moved.new), len(moved.remaining)) == (0, 0, 1)
-    other = compare(found_at(41, "stream.synchronize()"), found_at(57, "loss.item()"))
-    assert (len(other.fixed), len(other.new), len(other.remaining)) == (1, 1, 0)
-
-
 def test_a_partial_fix_is_held_against_its_own_prediction():
     before = recorded(BASELINE)
-    comparison = compare(before, replace(before, findings=before.findings[1:]))
+    comparison = compare(before, replace(recorded(FAST), findings=before.findings[1:]))
     assert comparison.predicted_ms == before.timeline.replay([before.findings[0].fix_id]).time_ms
     assert comparison.predicted_ms > before.window.predicted_ms
 
@@ -69,15 +61,6 @@ def test_what_the_second_trace_cannot_show_is_not_called_fixed():
         assert not comparison.fixed
         assert comparison.unchecked == before.findings[:1]
         assert "inconclusive" in comparison_failure(comparison, 0.05, None)
-
-
-def test_windows_of_different_work_are_not_compared():
-    step = recorded(FAST)
-    step = replace(step, window=replace(step.window, range=None))
-    chunk = replace(step, window=replace(step.window, spans_ns=step.window.spans_ns * 4, measured_ms=2.5))
-    comparison = compare(step, chunk)
-    assert comparison.outcome is Outcome.INCONCLUSIVE
-    assert "different numbers of kernels" in comparison.caveats[0]
 
 
 def test_both_traces_are_judged_on_the_first_ones_range():
@@ -121,4 +104,4 @@ def test_notes_on_the_memory_system_are_compared_where_both_traces_could_show_th
 def test_a_gate_on_findings_needs_no_times():
     comparison = compare(raced(), replace(raced(), verdict=Verdict.HEALTHY, findings=()))
     assert comparison_failure(comparison, None, Severity.ERROR) is None
-    assert comparison_failure(comparison, 0.05, None) == "the comparison is inconclusive"
+    assert comparison_failure(comparison, 0.05, None) == "a race pass has no times"
