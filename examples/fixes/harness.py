@@ -35,6 +35,7 @@ class Case:
     own_loop: bool = False
     """A framework runs the steps. Each form takes a `Steps`, which it tells when each step begins."""
     tolerance: float = 1e-4
+    steps: int = STEPS
 
 
 def case(*rules, **traits):
@@ -59,8 +60,12 @@ class Steps:
             nvtx.push_range(self.name)
 
     @property
+    def times_ms(self):
+        return np.diff(self.begun[self.warm_up : self.total]) * 1e3
+
+    @property
     def median_ms(self):
-        return round(float(np.median(np.diff(self.begun[self.warm_up : self.total]))) * 1e3, 4)
+        return round(float(np.median(self.times_ms)), 4)
 
 
 def spin(ms):
@@ -97,9 +102,10 @@ def main(wait, to_host=np.array):
         for name, forms in timed.items():
             with reporting_failure(reports[name]):
                 for form, label in (("slow", name), ("fixed", f"{name} fixed")):
-                    steps = Steps(label)
+                    steps = Steps(label, CASES[name].steps)
                     run(CASES[name], forms[form], steps, wait)
                     reports[name][f"{form}_ms"] = steps.median_ms
+                    reports[name][f"{form}_mean_ms"] = round(float(steps.times_ms.mean()), 4)
         for report in reports.values():
             print(json.dumps(report), flush=True)
     raise SystemExit(any("failure" in report for report in reports.values()))

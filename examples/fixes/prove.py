@@ -9,6 +9,8 @@ PROGRAM.RUN.log and, if recorded, PROGRAM.RUN.octrace. `README.md` says how they
 
 import fcntl
 import os
+import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,6 +22,8 @@ from cut import HERE, programs
 RUNS = {"bare": [], "timed": [], "races": ["--form", "fixed"], "racy": ["--form", "slow", "--racy"]}
 SETUP_S = float(os.environ.get("FIXES_SETUP_S", 300))
 """How long the timed runs wait for the other runs to settle."""
+TURNS_S = float(os.environ.get("FIXES_TURNS_S", 300))
+"""How long a run that has had its turn waits for the others, before it ends and so disturbs them."""
 
 
 def record(run, destination, command):
@@ -37,8 +41,9 @@ def start(program, run, folder, turns):
     if run != "bare":
         command = [sys.executable, __file__, "--record", run, str(folder / f"{program.stem}.{run}.octrace"), *command]
     environment = os.environ | ({} if RUNS[run] else {"FIXES_TURNS": str(turns)})
+    environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # many programs compile at once
     with open(folder / f"{program.stem}.{run}.log", "w") as log:
-        return subprocess.Popen(command, cwd=HERE, env=environment, stdout=log, stderr=subprocess.STDOUT)
+        return subprocess.Popen(command, cwd=HERE, env=environment, stdout=log, stderr=log, process_group=0)
 
 
 def start_all(chosen, folder, turns):
@@ -49,13 +54,19 @@ def start_all(chosen, folder, turns):
             build = ["nvcc", "-std=c++17", "-g", "-arch=native", program.name, "-o", turns / program.stem]
             subprocess.run(build, cwd=HERE, check=True)
         for run, options in RUNS.items():
-            if run != "racy" or "racy" in program.read_text():
+            if run != "racy" or re.search(r"racy=True|, racy,", program.read_text()):
                 (passes if options else timed).append(start(program, run, folder, turns))
     return timed, passes
 
 
 def running(processes):
     return sum(process.poll() is None for process in processes)
+
+
+def signal_all(processes, number):
+    for process in processes:
+        if process.poll() is None:
+            os.killpg(process.pid, number)
 
 
 def main(folder, names):
@@ -69,9 +80,12 @@ def main(folder, names):
             timed, passes = start_all(chosen, folder, turns)
             while (running(passes) or len([*turns.glob("ready-*")]) < running(timed)) and time.monotonic() < deadline:
                 time.sleep(0.2)
+            signal_all(passes, signal.SIGSTOP)
             fcntl.flock(turn, fcntl.LOCK_UN)
-            while len([*turns.glob("done-*")]) < running(timed):
+            deadline = time.monotonic() + TURNS_S
+            while len([*turns.glob("done-*")]) < running(timed) and time.monotonic() < deadline:
                 time.sleep(0.2)
+            signal_all(passes, signal.SIGCONT)
         return sum(process.wait() != 0 for process in timed + passes)
 
 

@@ -52,7 +52,7 @@ def masked_mean():
             x = step(batch)[0]
             mask = x > 0
             # example: masked-mean
-            mean = torch.where(mask, x, 0).sum() / mask.sum()  # x[mask].mean(), for a mask of x's shape
+            mean = x.where(mask, 0).sum() / mask.sum()  # x[mask].mean(), for a mask of x's shape
             # end
             means.append(mean)
         return means
