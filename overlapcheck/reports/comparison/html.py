@@ -3,13 +3,18 @@
 from typing import Any
 
 from overlapcheck.analyzers.comparison import Comparison
-from overlapcheck.reports.comparison import changes
+from overlapcheck.reports.comparison import changes, kernels
 from overlapcheck.reports.diagnosis.html import report_parts
 from overlapcheck.reports.page import render_page, timeline_figure
 
+_MOST_CHANGES = 20
+
 
 def html_comparison(comparison: Comparison, names: tuple[str, str]) -> str:
-    return render_page("comparison.html", names=names, **_comparison(comparison))
+    gpu_tables = kernels.gpu_changes(comparison).tables(_MOST_CHANGES)
+    return render_page(
+        "comparison.html", names=names, gpu_tables=gpu_tables, gpu_headings=kernels.HEADINGS, **_comparison(comparison)
+    )
 
 
 def html_demo(comparison: Comparison, notice: str) -> str:

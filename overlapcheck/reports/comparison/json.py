@@ -1,10 +1,12 @@
 """A comparison as JSON, under the same schema number as a diagnosis."""
 
+from dataclasses import asdict
 from typing import Any
 
 from overlapcheck import __version__
 from overlapcheck.analyzers.comparison import Comparison
 from overlapcheck.reports.comparison import changes
+from overlapcheck.reports.comparison.kernels import gpu_changes
 from overlapcheck.reports.diagnosis.json import SCHEMA, diagnosis_data, finding_data, to_json
 
 
@@ -26,6 +28,7 @@ def json_comparison(comparison: Comparison) -> str:
             "new": [finding_data(found) for found in comparison.new],
             "remaining": [finding_data(found) for found in comparison.remaining],
             "unchecked": [finding_data(found) for found in comparison.unchecked],
+            "gpu_changes": asdict(gpu_changes(comparison)),
             "caveats": comparison.caveats,
             "before": diagnosis_data(comparison.before),
             "after": diagnosis_data(comparison.after),
