@@ -15,7 +15,18 @@ def has_gpu():
         return False
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--all-traces", action="store_true", help="also diagnose every trace at hand, which takes minutes")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "all_traces: runs only with --all-traces")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("all_traces") and not config.getoption("--all-traces"):
+            item.add_marker(pytest.mark.skip(reason="needs --all-traces"))
     needing = [item for item in items if item.get_closest_marker("gpu")]
     if needing and not has_gpu():
         for item in needing:

@@ -1,4 +1,4 @@
-"""What must hold between the figures of any diagnosis. `docs/how-it-works.md` states them."""
+"""What must hold between the figures of any diagnosis. `docs/window.md` states them."""
 
 import pytest
 

@@ -4,6 +4,7 @@ from functools import cache
 
 import folders
 import pytest
+from invariants import broken_invariants
 from tracebuilder import raised
 
 from overlapcheck.analyzers.diagnose import diagnose
@@ -14,7 +15,9 @@ DATA = folders.DATA
 
 @cache
 def recorded(name):
-    return diagnose(read_octrace(DATA / f"{name}.octrace"))
+    diagnosis = diagnose(read_octrace(DATA / f"{name}.octrace"))
+    assert not broken_invariants(diagnosis)
+    return diagnosis
 
 
 def first(diagnosis, rule):

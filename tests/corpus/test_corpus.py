@@ -2,6 +2,7 @@ import statistics
 
 import pytest
 from corpus.pairs import PAIRS
+from invariants import broken_invariants
 from tracebuilder import raised
 
 each_pair = pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair.slow)
@@ -10,6 +11,7 @@ each_pair = pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair.slow)
 @each_pair
 def test_the_faults_are_found_and_priced(pair):
     slow, fixed = pair.diagnosis(pair.slow), pair.diagnosis(pair.fixed)
+    assert not broken_invariants(slow) + broken_invariants(fixed)
     assert set(pair.rules) <= raised(slow)
     assert not set(pair.rules) & raised(fixed)
     assert abs(pair.error) <= pair.allowed_error
