@@ -94,7 +94,17 @@ def _findings(diagnosis: Diagnosis) -> pl.DataFrame:
 
 def _steps(diagnosis: Diagnosis) -> pl.DataFrame:
     window = diagnosis.window
-    timed = () if diagnosis.trace.info.race_pass else zip(window.spans_ns, window.instance_ms, strict=False)
-    rows = [(index, start, end, time_ms) for index, ((start, end), time_ms) in enumerate(timed)]
-    schema = {"instance": _LONG, "start_ns": _LONG, "end_ns": _LONG, "time_ms": pl.Float64()}
+    timed = (
+        ()
+        if diagnosis.trace.info.race_pass
+        else zip(window.spans_ns, window.instance_ms, window.elapsed_ms, strict=False)
+    )
+    rows = [(index, *span, *times_ms) for index, (span, *times_ms) in enumerate(timed)]
+    schema = {
+        "instance": _LONG,
+        "start_ns": _LONG,
+        "end_ns": _LONG,
+        "time_ms": pl.Float64(),
+        "elapsed_ms": pl.Float64(),
+    }
     return pl.DataFrame(rows, schema, orient="row")
