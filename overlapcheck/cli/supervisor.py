@@ -24,7 +24,7 @@ from overlapcheck.exhaustion import MORE_MEMORY, OUT_OF_MEMORY, says_out_of_memo
 
 _GRACE_S = 0.7
 """For the child to end its workers. Then it is killed, so that Ctrl-C acts within a second even in native code."""
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 class Stopped(SystemExit):
@@ -73,8 +73,10 @@ def supervise(command: Callable[[], None]) -> None:
     stops = _heeded("SIGINT", "SIGTERM", "SIGHUP")
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, stops)  # until each process has its handlers
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it would lose the child's status
+    not_ours = _children()  # a shell leaves us those of `<(...)` and `>(...)`
     with ExitStack() as stack:
         try:
+            _prctl(_PR_SET_CHILD_SUBREAPER, 1)
             held = stack.enter_context(_nameless_file())
             scratch = tempfile.mkdtemp(prefix="overlapcheck-")
             stack.callback(_clean_up, Path(scratch))
@@ -87,13 +89,15 @@ def supervise(command: Callable[[], None]) -> None:
             stack.pop_all()  # the parent cleans up
             os.environ["TMPDIR"] = tempfile.tempdir = scratch
             atomic.draft_register = Path(scratch)
-            _end_with_parent()
+            _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
             sys.stderr = sys.__stderr__ = divert_native_output(held)  # type: ignore[misc, assignment]
             with unwinding_on("SIGINT", "SIGTERM", "SIGHUP"):
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
                 command()
             sys.exit()
         status, received = _wait(child, stops, mask)
+        if received is not None or status < 0:
+            _end_orphans(not_ours)
         held.seek(0)
         said = held.read()
     _conclude(status, received, said)
@@ -113,9 +117,28 @@ def _clean_up(scratch: Path) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _end_with_parent() -> None:
+def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
+
+
+def _children() -> set[int]:
+    try:
+        return set(map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()))
+    except OSError:
+        return set()
+
+
+def _end_orphans(not_ours: set[int]) -> None:
+    """As a subreaper, this process inherits the workers of a child that was killed, and then their nsys."""
+    while orphans := _children() - not_ours:
+        for orphan in orphans:
+            try:
+                os.kill(orphan, signal.SIGKILL)
+            except PermissionError:  # nsys under sudo
+                not_ours.add(orphan)
+            else:
+                os.waitpid(orphan, 0)
 
 
 def _wait(child: int, stops: list[signal.Signals], mask: set[int | signal.Signals]) -> tuple[int, int | None]:

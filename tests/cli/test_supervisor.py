@@ -86,15 +86,15 @@ def test_stopping_a_job_ends_its_workers_and_their_nsys(tmp_path):
     for rank in (0, 1):
         written(tmp_path / f"rank{rank}.nsys-rep", b"NVIDIA Tegra Profiler Report 36398880.\n")
     os.mkfifo(tmp_path / "started")
-    written(tmp_path / "nsys", "#!/bin/sh\nexec >started; echo; exec sleep 600\n").chmod(0o755)
+    wrapper = "#!/bin/sh\nexec >started; sleep 60 & echo; wait\n"  # the real nsys is often the child of such a script
+    written(tmp_path / "nsys", wrapper).chmod(0o755)
     process = start(tmp_path, "-m", "overlapcheck", "analyze", ".", "--nsys", "./nsys", "--workers", "1")
     with open(os.open(tmp_path / "started", os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as from_nsys:
         assert select.select([from_nsys, process.stderr], [], [])[0] == [from_nsys]
-        os.set_blocking(from_nsys.fileno(), True)
         assert left_in(tmp_path / "tmp")
         process.terminate()
-        assert from_nsys.read() == b"\n"  # it has ended
-    assert (process.communicate()[1], process.returncode, left_in(tmp_path / "tmp")) == (b"", -15, [])
+        assert (process.communicate()[1], process.returncode, left_in(tmp_path / "tmp")) == (b"", -15, [])
+        assert (from_nsys.read(9), from_nsys.read(9)) == (b"\n", b"")  # no process holds the other end
 
 
 def test_reports_are_added_to_a_log_behind_a_descriptor(tmp_path):
