@@ -264,31 +264,35 @@ def merged_chunks():
     return slow, fixed
 
 
-@case("pageable-copy", "blocking-copy")
+@case("pageable-copy", own_loop=True, steps=8)
 def loader_pinning():
-    dataset = [torch.full((128, SHAPE[1]), i / 100) for i in range(16 * BATCHES)]
-    options = {"batch_size": 16, "persistent_workers": True}
-    pageable = DataLoader(dataset, num_workers=2, **options)
+    rows = [torch.full((128, SHAPE[1]), i / 100) for i in range(16)]
 
-    def step(x):
-        for _ in range(16):
-            x = model(x)
-        return x
+    def training(steps):
+        """A dataset that lasts for all steps, and a step that ends with its work done."""
 
-    def slow():
-        return [step(batch.to("cuda")) for batch in pageable]
+        def step(x):
+            for _ in range(12):
+                x = model(x)
+            torch.cuda.synchronize()
+            steps.begin()
+            return x
 
-    # example: loader-pinning
-    loader = DataLoader(dataset, num_workers=2, pin_memory=True, **options)
-    # end
+        return rows * steps.total, step
 
-    def fixed():
-        outputs = []
+    def slow(steps):
+        dataset, step = training(steps)
+        for batch in DataLoader(dataset, batch_size=16, num_workers=4):
+            output = step(batch.to("cuda"))
+        return [output]
+
+    def fixed(steps):
+        dataset, step = training(steps)
         # example: loader-pinning
-        for batch in loader:
-            outputs.append(step(batch.to("cuda", non_blocking=True)))
+        for batch in DataLoader(dataset, batch_size=16, num_workers=4, pin_memory=True):
+            output = step(batch.to("cuda", non_blocking=True))
         # end
-        return outputs
+        return [output]
 
     return slow, fixed
 
