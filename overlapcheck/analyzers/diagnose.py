@@ -1,14 +1,17 @@
 """From a trace to its diagnosis: its timing, and its safety where it has a race pass."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Headline, Severity, Verdict, Window
+from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.pricing.findings import ranked, unpriced
 from overlapcheck.analyzers.pricing.hooks import checked_fixes, inspected_fixes
 from overlapcheck.analyzers.pricing.ignores import ignore_caveats
+from overlapcheck.analyzers.pricing.pricing import Fix
 from overlapcheck.analyzers.pricing.race_review import review_advice
-from overlapcheck.analyzers.pricing.timing import diagnose_timing
+from overlapcheck.analyzers.pricing.timing import Review, diagnose_timing
 from overlapcheck.analyzers.pricing.verdicts import abstain, trace_caveats
 from overlapcheck.analyzers.races.evidence import draw, without_drawings
 from overlapcheck.analyzers.races.judgement import RaceProposal, Races, judge
@@ -18,20 +21,22 @@ from overlapcheck.analyzers.window.windows import whole_trace
 from overlapcheck.trace.communication import confirm_communication
 from overlapcheck.trace.model import Trace
 
+OnModel = Callable[[Model, Sequence[Fix]], None]
+"""Receives the model of each kind of step, and the proposals that are priced on it."""
 _DEFAULTS = Settings()
 _NO_RACE = Headline("Healthy", ": ", "no race was found. A race pass alone says nothing about speed.")
 
 
-def diagnose(trace: Trace, settings: Settings = _DEFAULTS) -> Diagnosis:
+def diagnose(trace: Trace, settings: Settings = _DEFAULTS, on_model: OnModel | None = None) -> Diagnosis:
     """Says why the GPU waited, what to change, what that wins, and whether the results are safe."""
-    diagnosis = _timing_and_safety(confirm_communication(trace), settings)
+    diagnosis = _timing_and_safety(confirm_communication(trace), settings, on_model)
     return replace(diagnosis, caveats=(*ignore_caveats(trace, settings), *diagnosis.caveats))
 
 
-def _timing_and_safety(trace: Trace, settings: Settings) -> Diagnosis:
+def _timing_and_safety(trace: Trace, settings: Settings, on_model: OnModel | None) -> Diagnosis:
     race_trace = trace if trace.info.race_pass else trace.race_trace
     if race_trace is None:
-        return diagnose_timing(trace, settings)
+        return diagnose_timing(trace, settings, _telling(on_model, None))
     abstention = reason_not_to_judge(race_trace)
     races = None if abstention else judge(race_trace)
     abstention = reason_not_to_clear(races) if races else abstention
@@ -39,7 +44,7 @@ def _timing_and_safety(trace: Trace, settings: Settings) -> Diagnosis:
         diagnosis = _untimed(trace, settings)
     else:
         review = partial(review_advice, races) if races and not abstention else None
-        diagnosis = diagnose_timing(trace, settings, review)
+        diagnosis = diagnose_timing(trace, settings, _telling(on_model, review))
         notices = (text for text in race_trace.info.notices if text not in diagnosis.caveats)
         diagnosis = replace(diagnosis, caveats=(*diagnosis.caveats, *notices))
     withheld = f"No verdict on races, because {abstention}" if abstention else ""
@@ -51,6 +56,18 @@ def _timing_and_safety(trace: Trace, settings: Settings) -> Diagnosis:
         verdict, headline = abstain(diagnosis.findings, abstention or "")
         return replace(diagnosis, verdict=verdict, headline=headline)
     return diagnosis
+
+
+def _telling(on_model: OnModel | None, review: Review | None) -> Review | None:
+    if on_model is None:
+        return review
+
+    def review_and_tell(model: Model, proposed: list[Fix]) -> list[Fix]:
+        proposed = review(model, proposed) if review else proposed
+        on_model(model, proposed)
+        return proposed
+
+    return review_and_tell
 
 
 def _untimed(trace: Trace, settings: Settings) -> Diagnosis:

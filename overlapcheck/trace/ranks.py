@@ -9,6 +9,9 @@ from overlapcheck.trace.kinds import OpKind
 from overlapcheck.trace.model import Trace, make_trace
 from overlapcheck.trace.schema import TABLES
 
+TIME_SLICED = "time-sliced"
+"""In the `sharing` of a rank's device: other ranks of its trace take turns on it."""
+_SHARED = "These ranks take turns on one GPU, which lengthens their kernels and their collectives."
 _NUMBERED_BY_ORDER = (
     "The trace does not number its ranks, so they are numbered by process id, the order of their launch."
 )
@@ -73,6 +76,11 @@ def trace_of_rank(trace: Trace, ranks: list[RankProcess], index: int) -> Trace:
         for name, table in trace.tables().items()
     }
     notices = trace.info.notices + ((_NUMBERED_BY_ORDER,) if rank.number is None else ())
+    others = trace.ops.filter(pl.col("pid").is_in([other.pid for other in ranks if other is not rank]))["device"]
+    shared = pl.col("device").is_in(set(others.unique()) & set(tables["ops"]["device"].unique()))
+    sharing = pl.col("sharing").fill_null(pl.when(shared).then(pl.lit(TIME_SLICED)))
+    tables["devices"] = tables["devices"].with_columns(sharing)
+    notices += (_SHARED,) if (tables["devices"]["sharing"] == TIME_SLICED).any() else ()
     info = replace(trace.info, rank=index if rank.number is None else rank.number, notices=notices)
     return replace(make_trace(info, **tables), race_trace=_race_pass_of(trace, ranks, index))
 

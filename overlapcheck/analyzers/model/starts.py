@@ -31,6 +31,7 @@ from overlapcheck.analyzers.model.readiness import (
 from overlapcheck.analyzers.model.recorded import Recorded, TimedEdges, last_to_end
 from overlapcheck.analyzers.window.activity import Activity
 from overlapcheck.trace.kinds import CallKind
+from overlapcheck.trace.ranks import TIME_SLICED
 
 _CAUSES = {
     Edge.SUBMIT: Cause.HOST_SUBMIT,
@@ -141,6 +142,8 @@ def _explain_delays(
     followers = np.concatenate([ordering.nodes.op[part.edges.target] for part in inferred])
     explained = (turns.blocker >= 0) | mask_of(followers, len(delay))
     longest_ns = max(tuning.model.LONGEST_LAG_NS, 2 * readiness.prompt_ns)
+    if (activity.trace.devices["sharing"] == TIME_SLICED).any():  # other ranks took their turns in any lag
+        longest_ns = np.inf
     return _Delays(inferred, explained, delay, np.where(handed_over_late, delay, np.minimum(delay, longest_ns)))
 
 

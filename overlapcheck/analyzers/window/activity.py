@@ -266,6 +266,8 @@ def _effective_calls(trace: Trace, first_ns: int, last_ns: int) -> pl.DataFrame:
     calls = trace.calls.drop("name", "correlation")[first:last].with_columns(
         pl.col("tid").fill_null(0), row=pl.int_range(first, last, dtype=pl.Int32)
     )
+    if (trace.ops["kind"] == OpKind.COMMUNICATION).any():
+        calls = calls.filter(~_of_watchdog())
     unready = kind.is_in(QUERIES) & (result == NOT_READY)
     if calls.select(unready.any()).item():
         calls = _polls_as_waits(calls, unready)
@@ -278,6 +280,12 @@ def _effective_calls(trace: Trace, first_ns: int, last_ns: int) -> pl.DataFrame:
     )
     long = pl.col("end_ns") - pl.col("start_ns") > tuning.model.NEGLIGIBLE_CALL_NS
     return calls.filter((kind != CallKind.OTHER) | long | pl.col("submitted")).drop("result", "submitted")
+
+
+def _of_watchdog() -> pl.Expr:
+    """The calls of a thread that only polls, as PyTorch's does for NCCL's timeouts. No other thread waits for it."""
+    kind = pl.col("kind").fill_null(CallKind.OTHER)
+    return (kind.is_in([*QUERIES, CallKind.OTHER]).all() & kind.is_in(QUERIES).any()).over("pid", "tid")
 
 
 def _polls_as_waits(calls: pl.DataFrame, unready: pl.Expr) -> pl.DataFrame:
