@@ -98,12 +98,29 @@ class Location:
     """The innermost range around the call."""
     call: str | None = None
     """The CUDA function."""
+    library_line: str | None = None
+    """Inside a framework's loop, the framework's own line: "transformers/trainer.py:2712 training_step"."""
 
     def __str__(self) -> str:
         if self.file:
             return f"{self.file}:{self.line}" if self.line else self.file
         what = self.operator or self.function or self.call or ""
         return f'{what} in "{self.range}"'.strip() if self.range else what
+
+
+@dataclass(frozen=True)
+class HostFrame:
+    """A line that the host ran while the GPU waited."""
+
+    file: str | None
+    line: int | None
+    function: str | None
+    share: float
+    """Of the finding's sampled time."""
+    code: str | None = None
+
+    def __str__(self) -> str:
+        return str(Location(self.file, self.line, self.function))
 
 
 @dataclass(frozen=True)
@@ -153,6 +170,8 @@ class Finding:
     participants: tuple[Participant, ...] = ()
     fix_id: int | None = None
     """Set where the fix is part of the prediction: the key for `Diagnosis.plan` and `Timeline.replay`."""
+    host_frames: tuple[HostFrame, ...] = ()
+    """For a finding about the host's time, where the host was sampled: the lines that took most of it."""
 
 
 @dataclass(frozen=True)
@@ -345,3 +364,6 @@ class Diagnosis:
     """What the trace lacks, and what distorts it."""
     timeline: Timeline | None = None
     safety: Safety | None = None
+    host_samples: pl.DataFrame | None = None
+    """The window's samples of the threads that feed the GPU: pid, tid, start_ns, end_ns, state, frame (the innermost, a
+    row of `trace.frames`), shown (the frame to name), cause (or null), and waited_ns (the part with the GPU idle)."""

@@ -1,5 +1,6 @@
 """Sets of time intervals, and levels that step over time."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,17 @@ class Intervals:
 
     start: Floats
     end: Floats
+
+    @staticmethod
+    def none() -> "Intervals":
+        return Intervals(np.empty(0), np.empty(0))
+
+    @staticmethod
+    def merged(parts: Iterable["Intervals"]) -> "Intervals":
+        every = [Intervals.none(), *parts]
+        return Intervals.union(
+            np.concatenate([part.start for part in every]), np.concatenate([part.end for part in every])
+        )
 
     @staticmethod
     def union(start: Floats, end: Floats, bridge_ns: float = 0) -> "Intervals":
@@ -49,6 +61,12 @@ class Intervals:
     def shared_ns(self, other: "Intervals") -> float:
         few, many = sorted((self, other), key=lambda intervals: len(intervals.start))
         return float(many.within(few.start, few.end).sum())
+
+    def plus(self, other: "Intervals") -> "Intervals":
+        return Intervals.merged([self, other])
+
+    def shared(self, other: "Intervals") -> "Intervals":
+        return self.without(self.without(other))
 
     def without(self, other: "Intervals") -> "Intervals":
         """What is left of these intervals once `other` is taken out."""

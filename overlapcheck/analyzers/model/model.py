@@ -12,12 +12,14 @@ from overlapcheck.analyzers.base.arrays import (
     Floats,
     Ints,
     is_any,
+    largest_by,
     mask_of,
     pick,
     where,
 )
 from overlapcheck.analyzers.base.ids import CallIds, EdgeIds, NodeIds, OpIds
 from overlapcheck.analyzers.base.intervals import Intervals
+from overlapcheck.analyzers.host.activity import HostActivity
 from overlapcheck.analyzers.model.dataflow import DataFlow, trace_data_flow
 from overlapcheck.analyzers.model.engines import Engines, assign_engines
 from overlapcheck.analyzers.model.holds import Holds, find_holds
@@ -86,6 +88,18 @@ class Model:
     def host_gap_edges(self) -> EdgeIds:
         """The edges whose lag is the host's time before a call: from its thread's last call, or from its waking."""
         return self.edges_into(self.nodes.entry, Edge.THREAD, Edge.HANDOFF)
+
+    @cached_property
+    def host(self) -> HostActivity:
+        calls, gaps = self.calls, self.host_gap_edges
+        gaps = gaps[self.nodes.op[self.edges.target[gaps]] < 0]
+        gap_ns = largest_by(
+            self.nodes.call[self.edges.target[gaps]], self.timed.lag[gaps].astype(np.float64), len(calls)
+        )
+        # What comes before the first of a run of instances is outside the window.
+        follows = pick(self.activity.selection.instances["follows"].to_numpy(), calls.instance, False)
+        gap_ns[(calls.boundary == Boundary.BEGIN) & ~follows] = 0
+        return HostActivity(self.activity, np.clip(gap_ns, 0, calls.start - pick(calls.end, calls.previous, -np.inf)))
 
     @cached_property
     def root_nodes(self) -> NodeIds:

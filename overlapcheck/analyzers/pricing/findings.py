@@ -18,11 +18,11 @@ _MOST_EVIDENCE = 200
 
 
 def places_of(proposals: Sequence[Proposal], model: Model | None) -> list[Location]:
-    places: dict[str, Location] = {}
+    places: dict[tuple[str, str | None], Location] = {}
     for proposal in proposals:
         found = [proposal.location] if proposal.location else locations(model, proposal.calls) if model else []
         for place in found:
-            places.setdefault(str(place), place)
+            places.setdefault((str(place), place.library_line), place)
     return list(places.values()) or [Location()]
 
 
@@ -44,6 +44,7 @@ def unpriced(fix: Fix, model: Model | None = None, typical: int = 0) -> Finding:
         assumptions=tuple(dict.fromkeys(text for proposal in fix.proposals for text in proposal.assumptions)),
         evidence=first.evidence or (_evidence(model, fix.proposals, typical) if model else Evidence()),
         participants=first.participants,
+        host_frames=first.host_frames,
     )
 
 

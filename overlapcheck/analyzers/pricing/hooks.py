@@ -31,7 +31,7 @@ def _collect(ask: Callable[[Rule], Iterable[Proposal]], settings: Settings, mode
     return [
         Fix(rule, (proposal,))
         for rule in all_rules().values()
-        if rule.name not in settings.ignore
+        if settings.ignore.isdisjoint(rule.ignored_as)
         for proposal in ask(rule)
         if not (has_comments and _silenced(rule, proposal, model))
     ]
@@ -39,4 +39,4 @@ def _collect(ask: Callable[[Rule], Iterable[Proposal]], settings: Settings, mode
 
 def _silenced(rule: Rule, proposal: Proposal, model: Model | None) -> bool:
     places = [*places_of([proposal], model)[:1], *(participant.location for participant in proposal.participants)]
-    return any(silences(place, rule.name) for place in places)
+    return any(silences(place, name) for place in places for name in rule.ignored_as)

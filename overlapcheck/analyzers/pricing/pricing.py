@@ -129,7 +129,8 @@ def split_by_place(pricer: Pricer, fix: Fix, others: Sequence[Fix], window_ns: f
     """Drops the places that add nothing. Those too small for a warning of their own join the largest."""
     by_line: dict[object, list[Proposal]] = {}
     for proposal in fix.proposals:
-        line = next((str(place) for place in locations(pricer.model, proposal.calls) if place.line), proposal)
+        found = [proposal.location] if proposal.location else locations(pricer.model, proposal.calls)
+        line = next(((str(place), place.library_line) for place in found if place.line), proposal)
         by_line.setdefault(line, []).append(proposal)
     places = [
         Fix(fix.rule, tuple(sorted(alike, key=lambda p: -_held_ns(pricer.model, p)))) for alike in by_line.values()

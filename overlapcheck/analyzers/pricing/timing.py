@@ -8,6 +8,7 @@ import numpy as np
 
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.diagnosis import Diagnosis, StepKind, Window
+from overlapcheck.analyzers.host.timeline import sample_table
 from overlapcheck.analyzers.model.model import Model, build_model
 from overlapcheck.analyzers.model.steps import Steps
 from overlapcheck.analyzers.pricing.findings import (
@@ -125,6 +126,7 @@ def _diagnose_model(model: Model, settings: Settings, review: Review | None) -> 
         critical_path_ms={resource: ns / 1e6 for resource, ns in path.mean_ns.items()},
         caveats=(*outcome.caveats, *distortions(model, path), *trace_caveats(trace)),
         timeline=build_timeline(model, pricer, outcome.warnings, usage, path),
+        host_samples=sample_table(model.host, steps.covered()) if len(trace.samples) else None,
     )
 
 

@@ -112,7 +112,18 @@ def conclude(
         return Verdict.FIXABLE, Headline("Fixable", ": ", slow)
     if not priced:  # only host time can warn without a price
         return Verdict.FIXABLE, Headline("Fixable on the host", ". ", limit.remark)
+    if larger := _larger_ceiling(findings, window.mean_ms - window.predicted_mean_ms):
+        most = f"{larger.rule} costs up to {duration((larger.saving_ms or 0) * 1e6)}, the most of any finding"
+        return Verdict.FIXABLE, Headline("Fixable on the host", ": ", f"{most}. With the other fixes alone, {gain}.")
     return Verdict.FIXABLE, Headline("Fixable", ": ", f"{gain}, then limited by {limit}.")
+
+
+def _larger_ceiling(findings: Sequence[Finding], planned_ms: float) -> Finding | None:
+    """A warning outside the plan that dwarfs all of the plan's gain."""
+    ceilings = [found for found in findings if found.saving_is_ceiling and found.severity is Severity.WARNING]
+    largest = max(ceilings, key=lambda found: found.saving_ms or 0, default=None)
+    dwarfs = largest and (largest.saving_ms or 0) > tuning.host.HEADLINE_CEILING_RATIO * planned_ms
+    return largest if dwarfs else None
 
 
 def _gain(before_ms: float, after_ms: float) -> str:

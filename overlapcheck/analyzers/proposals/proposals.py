@@ -8,7 +8,7 @@ import numpy as np
 
 from overlapcheck.analyzers.base.arrays import Ints, no_indices
 from overlapcheck.analyzers.base.phrases import times
-from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Location, Participant, Severity
+from overlapcheck.analyzers.diagnosis import Confidence, Evidence, HostFrame, Location, Participant, Severity
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.proposals.examples import Example
@@ -78,6 +78,7 @@ class Proposal:
     count: int | None = None
     evidence: Evidence | None = None
     participants: tuple[Participant, ...] = ()
+    host_frames: tuple[HostFrame, ...] = ()
 
     def edit_at(self, outlook: Outlook) -> Edit:
         return self.edit(outlook) if callable(self.edit) else self.edit or Edit()

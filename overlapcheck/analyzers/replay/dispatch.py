@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Floats, pick
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.model.model import Model
@@ -18,7 +17,5 @@ def dispatch_gaps(model: Model) -> Floats:
 def without_dispatch(model: Model, calls: CallIds) -> tuple[EdgeChanges, NodeChanges]:
     """The `shorten` and `scale` of an edit in which these calls are never made. Long gaps before them stay."""
     nodes = model.nodes
-    gaps = model.edges_into(
-        nodes.entry[calls[dispatch_gaps(model)[calls] < tuning.replay.DISPATCH_GAP_NS]], Edge.THREAD
-    )
+    gaps = model.edges_into(nodes.entry[calls[dispatch_gaps(model)[calls] < model.host.dispatch_limit_ns]], Edge.THREAD)
     return ((gaps, 0.0),), ((nodes.entry[calls], 0.0), (nodes.exit[calls], 0.0))

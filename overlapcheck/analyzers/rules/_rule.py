@@ -49,6 +49,8 @@ class Rule:
     """Set where its notes do not come and go with the noise, so `diff` compares them: whether a trace can show them."""
     explains_slowdown: bool = False
     """Even a note of this rule can be why one point of a sweep is slower than another."""
+    part_of: "Rule | None" = None
+    """A more general rule, whose ignoring ignores this one too."""
 
     def __post_init__(self) -> None:
         if not (self.propose or self.inspect or self.check):
@@ -59,6 +61,10 @@ class Rule:
     @property
     def name(self) -> str:
         return self.module.rpartition(".")[2].replace("_", "-")
+
+    @property
+    def ignored_as(self) -> tuple[str, ...]:
+        return (self.name, *self.part_of.ignored_as) if self.part_of else (self.name,)
 
     @property
     def page(self) -> str:

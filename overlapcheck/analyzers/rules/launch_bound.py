@@ -1,14 +1,15 @@
 """Back-to-back launches are slower than their kernels.
 
-Each launch costs the host 5 to 20 µs, framework included. When the kernels are shorter than that, each is done before
-the next arrives. Streams cannot help, because there is never a second kernel to run.
+A launch costs the host 5 to 20 µs, or hundreds in a slow framework. When the kernels are shorter than that, each is
+done before the next arrives. Streams cannot help, because there is never a second kernel to run.
 
 **Fix.** Fuse the kernels, or capture the sequence in a CUDA graph and launch that.
 
 **Prediction.** Each unbroken run of short launches becomes one graph launch: the host time between them goes, and the
-kernels follow each other about a microsecond apart. Graph launches and launches after long host gaps never count. A
-profiler makes every launch dearer, so the gain without one is smaller, and the report says when that matters. Where
-a step is a single launch, the run spans the steps, and the saving is a ceiling.
+kernels follow each other about a microsecond apart. Where such runs are most of the step, the graph takes in all its
+kernels. Graph launches and launches after long host gaps never count. A profiler makes every launch dearer, so the
+gain without one is smaller, and the report says when that matters. Where a step is a single launch, the run spans the
+steps, and the saving is a ceiling.
 """
 
 from collections.abc import Iterator
@@ -16,12 +17,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Ints, group_order, is_any, pick, run_ids
+from overlapcheck.analyzers.base.arrays import Ints, group_order, is_any, pick, previous_in_group, run_ids, where
+from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Cause
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.proposals.host_time import with_host_frames
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, per_step, remedy_for
 from overlapcheck.analyzers.replay.dispatch import dispatch_gaps, without_dispatch
 from overlapcheck.analyzers.replay.replay import Edit
@@ -71,6 +74,10 @@ def propose(model: Model) -> Iterator[Proposal]:
         return
     kernels = calls.op[launches]
     shorten, scale = without_dispatch(model, captured)
+    if _is_whole_step(model, launches) and not one_launch_a_step:
+        captured = np.union1d(captured, _between_kernels(model))
+        shorten = ((model.edges_into(nodes.entry[captured], Edge.THREAD, Edge.HANDOFF), 0.0),)
+        scale = ((nodes.entry[captured], 0.0), (nodes.exit[captured], 0.0))
     lags = model.edges_into(nodes.of_op[kernels], Edge.SUBMIT, Edge.STREAM, Edge.BARRIER, Edge.DATA)
 
     def edit(outlook: Outlook) -> Edit:
@@ -84,7 +91,7 @@ def propose(model: Model) -> Iterator[Proposal]:
         yield Proposal(message, _BATCHING, launches, kernels, edit, Role.CEILING)
         return
     period_ns = float(np.mean((calls.end - calls.start + dispatch_gaps(model))[launches]))
-    yield Proposal(
+    proposal = Proposal(
         f"The host needs {duration(period_ns)} for each of {per_step(model, launches):,} launches, and the GPU only "
         f"{duration(float(np.mean(model.engines.work[kernels])))} to run each.",
         remedy_for(model.trace, REMEDIES),
@@ -95,20 +102,38 @@ def propose(model: Model) -> Iterator[Proposal]:
             "The sequence is the same every time, and the host does nothing between launches that must stay.",
         ),
     )
+    yield with_host_frames(proposal, model, captured)
+
+
+def _is_whole_step(model: Model, launches: CallIds) -> bool:
+    return 2 * len(launches) > len(model.calls_in_window(model.calls.op >= 0))
+
+
+def _between_kernels(model: Model) -> CallIds:
+    """What a graph of the whole step takes in besides: each call that only leads from one kernel to the next.
+
+    That includes long kernels' launches, and the hand-over to and from a backward thread.
+    """
+    calls, host = model.calls, model.host
+    is_copy = pick(model.activity.ops_of(*TRANSFERS), calls.op, False)
+    fits = model.activity.calls_of(*_IN_A_GRAPH) & (calls.instance >= 0) & (calls.boundary == 0)
+    fits &= ~is_copy & ~model.holds.launch_blocking
+    only_dispatch = (host.gap_ns < tuning.host.SLOWEST_DISPATCH_NS) & (2 * host.other_ns >= host.gap_ns)
+    return where(fits & only_dispatch & pick(fits, previous_in_group(calls.process), False))
 
 
 def _captured_calls(model: Model, across_steps: bool) -> Ints:
     """The calls of runs in which the GPU keeps waiting for the next launch, but for the first launch of each."""
     calls, activity = model.calls, model.activity
     order = group_order(calls.thread)
-    op, gap = calls.op[order], np.minimum(dispatch_gaps(model)[order], tuning.replay.DISPATCH_GAP_NS)
+    op, gap = calls.op[order], np.minimum(dispatch_gaps(model)[order], model.host.dispatch_limit_ns)
     period, work = (calls.end - calls.start)[order] + gap, pick(model.engines.work, op, 0)
     fits = activity.calls_of(*_IN_A_GRAPH)[order] & (calls.instance[order] >= 0)
     fits &= across_steps | (calls.boundary[order] == 0)
     short = work < np.maximum(tuning.rules.SHORT_OP_RATIO * period, tuning.rules.SHORT_OP_NS)
     fits &= ~pick(activity.ops_of(*TRANSFERS), op, False) & short
     fits &= ~model.holds.launch_blocking[order]
-    begins = ~fits | ~np.r_[False, fits[:-1]] | (gap >= tuning.replay.DISPATCH_GAP_NS)
+    begins = ~fits | ~np.r_[False, fits[:-1]] | (gap >= model.host.dispatch_limit_ns)
     run, launch = run_ids(begins), fits & (op >= 0)
     launches = np.bincount(run, launch)
     starved = np.bincount(run, launch & pick(is_any(model.starts.cause, Cause.HOST_SUBMIT), op, False))

@@ -12,18 +12,19 @@ of the predicted time. It is a warning from a tenth of the time on, or from a qu
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, dense, largest_by, pick, where
+from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, dense, pick, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.base.phrases import counted, duration
 from overlapcheck.analyzers.diagnosis import Severity
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import by_place, place_ids
+from overlapcheck.analyzers.proposals.host_time import HostTime, placed
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
@@ -61,10 +62,7 @@ def propose(model: Model) -> Iterator[Proposal]:
         return
     is_slow = np.isin(np.arange(model.instances), slow)
     place = dense(place_ids(model.trace, calls.site), calls.kind, calls.boundary)
-    gap_edges = model.host_gap_edges
-    gap_ns = largest_by(
-        nodes.call[model.edges.target[gap_edges]], model.timed.lag[gap_edges].astype(np.float64), len(calls)
-    ).clip(0)
+    gap_ns = model.host.gap_ns
     call_ns = model.work[nodes.entry] + np.where(nodes.exit != nodes.entry, model.work[nodes.exit], 0)
     gaps, in_calls = (_excess(model, is_slow, calls.instance, place, time_ns) for time_ns in (gap_ns, call_ns))
     kernel = dense(model.activity.op_column("name"), ops.kind)
@@ -87,7 +85,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     slow_ns, others_ns = (steps.elapsed_ns[mask].mean() for mask in (is_slow, ~is_slow))
     what, remedy = _describe(model, gaps.time_ns.sum() + in_calls.time_ns.sum(), on_gpu, len(slow))
     excess_share = len(slow) * (slow_ns - others_ns) / steps.elapsed_ns.sum()
-    yield Proposal(
+    proposal = Proposal(
         f"{len(slow):,} of {counted(model.instances, 'step')}{_rhythm(model, slow)} "
         f"{'holds' if len(slow) == 1 else 'hold'} {share:.0%} of the time: "
         f"{duration(slow_ns)} against {duration(others_ns)}. {what}",
@@ -98,6 +96,10 @@ def propose(model: Model) -> Iterator[Proposal]:
         Role.REMAINDER,
         Severity.WARNING if len(slow) > 1 or excess_share >= tuning.rules.LONE_SLOW_STEP_SHARE else Severity.NOTE,
     )
+    # Where the host was seen, its line is surer than the call next to the gap.
+    profile = HostTime(model, dict(model.host.gaps(where(gaps.factor < 0.5)))).profile()
+    is_seen = 2 * profile.total_ns > gaps.time_ns.sum() + in_calls.time_ns.sum() + on_gpu.time_ns.sum()
+    yield placed(proposal, profile) if is_seen else replace(proposal, host_frames=profile.lines())
 
 
 def _profilers_own(model: Model, slow: Ints, usual_ns: float) -> Bools:
@@ -147,7 +149,7 @@ def _describe(model: Model, host_ns: float, on_gpu: _Excess, count: int) -> tupl
     downloads = model.activity.ops_of(OpKind.DOWNLOAD)
     if downloads[extra].any() or on_gpu.time_ns[downloads].sum() > 0.5 * model.engines.work[downloads].sum():
         return f"{added}, and downloads that the other steps do not make.", remedy_for(model.trace, _SAVING_REMEDIES)
-    return f"{added}, next to this call.", _ON_HOST
+    return f"{added}, here.", _ON_HOST
 
 
 def _rhythm(model: Model, slow: Ints) -> str:

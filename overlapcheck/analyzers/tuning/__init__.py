@@ -7,6 +7,17 @@ Facts of CUDA or of the hardware, limits on how much is printed, and batch sizes
 not thresholds. They are named constants beside the code that uses them.
 """
 
-from overlapcheck.analyzers.tuning import breakdown, comparison, jobs, model, pricing, races, replay, rules, window
+from overlapcheck.analyzers.tuning import (
+    breakdown,
+    comparison,
+    host,
+    jobs,
+    model,
+    pricing,
+    races,
+    replay,
+    rules,
+    window,
+)
 
-__all__ = ["breakdown", "comparison", "jobs", "model", "pricing", "races", "replay", "rules", "window"]
+__all__ = ["breakdown", "comparison", "host", "jobs", "model", "pricing", "races", "replay", "rules", "window"]

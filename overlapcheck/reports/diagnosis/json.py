@@ -97,6 +97,7 @@ def finding_data(finding: Finding) -> dict[str, Any]:
         "count": finding.count,
         "location": _location(finding.location),
         "also_at": [_location(place) for place in finding.also_at],
+        "host_frames": [asdict(frame) for frame in finding.host_frames],
         "message": finding.message,
         "fix": finding.fix,
         "example": finding.example,

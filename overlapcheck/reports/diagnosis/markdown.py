@@ -112,6 +112,12 @@ def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
         yield fenced(finding.location.code.strip())
     yield prose(finding.message)
     yield "\n".join(
+        f"- {frame.share:.0%} {code(str(frame))} {code(frame.code or frame.function or '')}"
+        for frame in finding.host_frames
+    )
+    if finding.location.library_line:
+        yield f"In {code(finding.location.library_line)}."
+    yield "\n".join(
         f"- **{prose(party.role.capitalize())}:** {prose(wording.participant(party))} "
         + code(wording.place_and_code(party.location))
         for party in finding.participants

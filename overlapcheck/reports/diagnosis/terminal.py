@@ -225,6 +225,11 @@ def finding_in_full(finding: Finding, saving: str, with_example: bool = True) ->
     yield finding_title(finding, saving)
     yield _indented(line(" · ".join(wording.qualities(finding)), "dim"))
     yield _indented(line(finding.message))
+    for frame in finding.host_frames:
+        words = f"{frame.share:4.0%}  {frame}  {frame.code or (frame.function if frame.file else None) or ''}"
+        yield _indented(Text(printable(words.rstrip()), no_wrap=True, overflow="ellipsis"), 3)
+    if finding.location.library_line:
+        yield labelled([("In:", finding.location.library_line)], indent=2)
     if finding.participants:
         rows = []
         for party in finding.participants:

@@ -1,6 +1,7 @@
 from functools import cache
 
 import pytest
+from hostbuilder import SampledProgram, library, own, place
 from pins import pins
 from rulecases import model_of, proposals
 from tracebuilder import Program, finding
@@ -80,3 +81,73 @@ def test_compilation_repeats_and_ends_in_a_load():
     assert "compiled at run time" in messages(loading(5, 2))[0]
     assert "compiled at run time" not in messages(loading(2, 2))[0]
     assert "compiled at run time" not in messages(loading(5, 8))[0]
+
+
+@pins("host.LIKE_GAPS_RATIO")
+def test_a_few_long_gaps_are_not_averaged_with_many_short_ones_at_the_same_line():
+    def message(short_ms, long_ms):
+        p = Program()
+        for _ in p.steps():
+            for ms in [long_ms] * 4 + [short_ms] * 4:
+                p.host(ms), p.kernel(0.05, line=9)
+        return messages(model_of(p))[0]
+
+    assert "14.0 ms, after program.py:9, 4 times a step" in message(2, 14)
+    assert "10.5 ms, after program.py:9, 8 times a step" in message(7, 14)
+
+
+@pins("host.SLIVER_RATIO")
+def test_the_edge_of_a_sample_is_no_occurrence():
+    def count(short_ms):
+        p = SampledProgram()
+        for _ in p.steps():
+            for ms in (20, short_ms):
+                p.runs(ms, own(5, "tokenize")), p.kernel(0.05, line=9)
+        return proposals("host-gap", model_of(p))[0].count
+
+    assert (count(1), count(4)) == (1, 2)
+
+
+def test_sampled_gaps_are_grouped_by_the_function_that_ran():
+    p = SampledProgram()
+    for _ in p.steps():
+        for _ in range(2):
+            p.runs(12, own(5, "tokenize")), p.runs(8, own(20, "log") + library("pathlib.py", "write_text"), "io")
+            p.kernel(1, line=9)
+    first, second = proposals("host-gap", model_of(p))
+    assert (place(first), place(second)) == ((5, "tokenize"), (20, "log"))
+    assert first.message == "The GPU waits while the host runs `tokenize`: 12.0 ms, twice a step."
+    assert "reads or writes in `log`" in second.message
+
+
+@pins("host.DISPATCH_SPREAD_RATIO")
+def test_a_gap_of_a_few_operators_worth_is_dispatch():
+    def found(long_ms):
+        p = Program()
+        for _ in p.steps():
+            for launch in range(30):
+                p.host(long_ms if launch % 10 == 5 else 0.04), p.kernel(0.01)
+        return messages(model_of(p))
+
+    assert found(0.6) and not found(0.2)
+
+
+@pins("host.HEADLINE_CEILING_RATIO")
+def test_the_headline_leads_with_a_gap_that_dwarfs_the_plan():
+    def headline(host_ms):
+        p = Program()
+        for _ in p.steps():
+            p.host(host_ms), p.upload(10, pageable=True), p.kernel(1)
+        return p.diagnose().headline
+
+    assert headline(20).startswith("Fixable on the host: host-gap costs up to 19.9 ms")
+    assert headline(7).startswith("Fixable: 18.0 ms can become")
+
+
+def test_a_thread_that_waits_for_the_backward_pass_is_not_told_to_drop_a_sleep():
+    p = SampledProgram()
+    for _ in p.steps():
+        p.runs(5, own(50) + library("torch/autograd/graph.py", "_engine_run_backward"), "sleeping"), p.kernel(1)
+    [found] = proposals("host-gap", model_of(p))
+    assert "dispatches the backward pass" in found.message
+    assert "sleep" not in found.remedy.text

@@ -1,6 +1,8 @@
+from contextlib import nullcontext
 from functools import cache
 
 import pytest
+from hostbuilder import SampledProgram, own
 from pins import pins
 from rulecases import model_of, proposals, time_ms
 from tracebuilder import Program, raised
@@ -72,3 +74,38 @@ def test_a_range_around_a_bare_launch_does_not_hide_the_idle_gpu():
     diagnosis = p.diagnose()
     assert (diagnosis.verdict, diagnosis.findings[0].rule) == ("fixable", "launch-bound")
     assert diagnosis.devices[0].idle_ns > 0.98 * diagnosis.devices[0].window_ns
+
+
+@pins("host.DISPATCHED_LAUNCHES", "host.SLOWEST_DISPATCH_NS")
+def test_slow_dispatch_counts_where_a_step_has_many_launches():
+    assert captured(uncached(*[0.01] * 30, gap_ms=0.2)) == 29
+    assert captured(uncached(*[0.01] * 10, gap_ms=0.2)) == 0
+    assert captured(uncached(*[0.01] * 30, gap_ms=0.8)) == 0
+
+
+def uncached(*kernels_ms, **options):
+    """The limit of dispatch is kept in the model, so a pin of it needs a new one."""
+    return run_of.__wrapped__(*kernels_ms, **options)
+
+
+def test_a_thread_seen_sleeping_between_launches_is_not_dispatching():
+    def rules(state):
+        p = SampledProgram(call_ms=0.005)
+        for _ in p.steps():
+            for _ in range(30):
+                p.runs(0.2, own(3), state), p.kernel(0.01)
+        return raised(p.diagnose())
+
+    assert (rules("running"), rules("sleeping")) == ({"launch-bound"}, {"host-gap"})
+
+
+def test_a_graph_of_the_whole_step_removes_all_dispatch():
+    p = Program(call_ms=0.005)
+    for _ in p.steps():
+        for thread in (1, 2, 1):  # forward, backward, optimizer
+            with p.thread(thread) if thread == 2 else nullcontext():
+                for launch in range(40):
+                    p.host(0.7 if launch == 20 else 0.02), p.kernel(0.3 if launch == 10 else 0.005, name=f"{thread}")
+    diagnosis = p.diagnose()
+    assert raised(diagnosis) == {"launch-bound"}
+    assert diagnosis.window.predicted_ms == pytest.approx(3 * (0.3 + 39 * 0.005), rel=0.08)

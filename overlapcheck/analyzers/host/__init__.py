@@ -1,0 +1,1 @@
+"""What the host ran between its CUDA calls, from sampled stacks, garbage collections and annotations."""

@@ -1,0 +1,169 @@
+"""The GPU waits for the next batch.
+
+A `DataLoader` with no workers reads, decodes and collates each batch on the thread that launches the GPU's work. With
+too few workers, that thread waits for them. Pinning a batch by hand, and starting the workers again for every epoch,
+hold it up too. The finding names the line that took the time, inside the workers where there are any.
+
+**Fix.** Give the loader as many workers as the finding says, and keep them with `persistent_workers=True`. Collate in
+`collate_fn`, and let `pin_memory=True` pin on the loader's own thread. Where the cores are all in use, make the line
+cheaper, or do its work once, ahead of training.
+
+**Prediction.** The work moves to the workers, which build batches side by side and no faster than their cores allow.
+Receiving a batch still costs the main thread a little. Where the trace does not show the workers, or no core is left
+for another, the saving is a ceiling.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.intervals import Intervals
+from overlapcheck.analyzers.base.phrases import counted
+from overlapcheck.analyzers.host import signatures
+from overlapcheck.analyzers.host.activity import Feeder, HostCause
+from overlapcheck.analyzers.host.lines import Profile
+from overlapcheck.analyzers.host.workers import loader_workers, spare_cores
+from overlapcheck.analyzers.model.links import Outlook
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.model.recorded import TimedEdges
+from overlapcheck.analyzers.proposals.host_time import HostTime
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
+from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.rules import Lifts, Rule, host_gap
+
+_CHEAPER = "Make this line cheaper, or do its work once, before training, and store the result."
+
+
+def propose(model: Model) -> Iterator[Proposal]:
+    everything = HostTime.of(model, HostCause.LOADING)
+    for pid in dict.fromkeys(feeder.pid for feeder in everything.during):  # each process has a loader of its own
+        loading = HostTime(model, {feeder: time for feeder, time in everything.during.items() if feeder.pid == pid})
+        restarting = loading.only(lambda feeder: model.host.time_in(feeder, signatures.STARTS_OR_STOPS_WORKERS))
+        waiting = loading.without(restarting).only(lambda feeder: _time_on_workers(model, feeder))
+        building = loading.without(restarting).without(waiting)
+        if building.total_ns > waiting.total_ns or (building.total_ns and not _only_the_loader_itself(building)):
+            yield _builds_batches(building, pid)
+        if waiting.total_ns:
+            yield _waits_for_workers(waiting, pid)
+        if restarting.steps > 1:
+            yield _restarts_workers(restarting)
+
+
+def _time_on_workers(model: Model, feeder: Feeder) -> Intervals:
+    waits = model.host.time_in(feeder, signatures.WAITS_FOR_WORKERS)
+    return waits.plus(model.host.time_annotated(feeder, signatures.WORKERS_RANGE))
+
+
+def _only_the_loader_itself(building: HostTime) -> bool:
+    """Beside workers, the loader's own bookkeeping on the main thread is nothing that the user can move."""
+    profile = building.profile()
+    return profile.share(signatures.TORCH_LOADER) > 0.5 > profile.share(signatures.FETCHES_A_BATCH)
+
+
+def _builds_batches(building: HostTime, pid: int) -> Proposal:
+    profile, spare = building.profile(), spare_cores(building.model.trace, pid)
+    if profile.share(signatures.PINS) > 0.5:
+        return _pins_batches(building, profile)
+    message = f"The GPU waits while the main thread builds each batch: {building.extent()}."
+    if spare == 0:
+        return _ceiling(building, f"{message} No core is free for a worker.", _CHEAPER, profile)
+    count = _workers_needed(building, building.total_ns, spare)
+    if profile.total_ns and profile.share(signatures.TORCH_LOADER) < 0.5:
+        advice = (
+            "Move this work into a `Dataset` or a `collate_fn`, so that a `DataLoader` does it on "
+            f"{counted(count, 'worker')}: `num_workers={count}`."
+        )
+    else:
+        advice = f"Load on {counted(count, 'worker')}: {_set_workers(profile, count)}."
+    return _on_workers(building, building.total_ns, count, spare, message, advice, profile)
+
+
+def _waits_for_workers(waiting: HostTime, pid: int) -> Proposal:
+    model, own = waiting.model, waiting.profile()
+    waits = Intervals.merged(waiting.during.values())
+    workers, spare = loader_workers(model.host, pid, waits), spare_cores(model.trace, pid)
+    if not workers.count:
+        message = f"The GPU waits while the main thread waits for the loader's workers: {waiting.extent()}."
+        advice = (
+            "Raise `num_workers` if cores are free. `overlapcheck run` shows the line that the workers are busy in."
+        )
+        return _ceiling(waiting, message, advice, own)
+    whom = f"the loader's {counted(workers.count, 'worker')}"
+    if workers.busy_share < tuning.host.BUSY_WORKERS_SHARE:
+        message = (
+            f"The GPU waits while the main thread receives each batch: {waiting.extent()}. "
+            f"Meanwhile {whom} mostly idle, so more would not help."
+        )
+        advice = "Return a few large tensors for each batch, and let `pin_memory=True` receive them on another thread."
+        return _ceiling(waiting, message, advice, own)
+    message = f"The GPU waits for {whom}, which cannot keep up: {waiting.extent()}."
+    profile = Profile.of(model.host, [(workers.fetching, waits)])
+    if spare is not None and spare <= workers.count:
+        return _ceiling(waiting, f"{message} No core is free for another.", _CHEAPER, profile)
+    work_ns = float(model.window.within(workers.fetching.start, workers.fetching.end).sum())
+    count = max(_workers_needed(waiting, work_ns, spare), workers.count + 1)
+    advice = f"Go from {workers.count} to {count} workers: {_set_workers(own, count)}."
+    return _on_workers(waiting, work_ns, count, spare, message, advice, profile)
+
+
+def _pins_batches(pinning: HostTime, profile: Profile) -> Proposal:
+    message = f"The GPU waits while the main thread pins each batch: {pinning.extent()}."
+    by_the_loader = profile.share(signatures.TORCH_LOADER) > 0.5
+    advice = (
+        "Set `num_workers` to 1 or more. Only then does `pin_memory=True` pin on a thread of its own."
+        if by_the_loader
+        else "Drop this `pin_memory()`. A `DataLoader` with workers and `pin_memory=True` pins on its own thread."
+    )
+    return pinning.proposal(message, Remedy(advice), pinning.removal(), profile)
+
+
+def _restarts_workers(restarting: HostTime) -> Proposal:
+    profile = restarting.profile()
+    option = "dataloader_persistent_workers" if profile.share(signatures.TRAINER) > 0.5 else "persistent_workers"
+    message = f"The GPU waits while the loader stops and starts its workers: {restarting.extent()}."
+    remedy = Remedy(f"Keep them from one epoch to the next, with `{option}=True`.")
+    return restarting.proposal(message, remedy, restarting.removal(), profile)
+
+
+def _set_workers(profile: Profile, count: int) -> str:
+    if profile.share(signatures.TRAINER) > 0.5:
+        return f"`TrainingArguments(dataloader_num_workers={count}, dataloader_persistent_workers=True)`"
+    return f"`DataLoader(..., num_workers={count}, persistent_workers=True)`"
+
+
+def _workers_needed(held: HostTime, work_ns: float, spare: int | None) -> int:
+    """Enough to stay well ahead of the rest of the step. More would only take memory."""
+    rest_ns = max(held.model.window.total_ns - held.total_ns, 1)
+    needed = math.ceil(tuning.host.WORKER_HEADROOM_RATIO * work_ns / rest_ns)
+    return min(max(needed, 2), tuning.host.ASSUMED_WORKERS if spare is None else spare)
+
+
+def _on_workers(
+    held: HostTime, work_ns: float, count: int, spare: int | None, message: str, advice: str, profile: Profile
+) -> Proposal:
+    """The batches arrive ready, but no faster than the workers build them together."""
+    model, batches = held.model, held.stretches
+    receivers = held.longest_held
+    entries, receives = model.nodes.entry[receivers], np.isin(held.calls, receivers)
+
+    def edit(outlook: Outlook) -> Edit:
+        period_ns = work_ns / batches / (count * tuning.host.WORKER_SPEED_RATIO[outlook])
+        cut_ns = np.maximum(held.call_ns - receives * tuning.host.BATCH_RECEIPT_NS[outlook], 0)
+        supply = TimedEdges.of(entries[:-1], entries[1:], Edge.THREAD, period_ns)
+        return Edit(cut_host=((held.calls, cut_ns),), add=(supply,))
+
+    cores = "The machine has a free core for each worker." if spare is None else None
+    start_up = "Starting the workers takes a moment, once, and each holds its own copy of the dataset's Python objects."
+    proposal = held.proposal(message, Remedy(advice), edit, profile)
+    return replace(proposal, assumptions=tuple(filter(None, [cores, start_up])))
+
+
+def _ceiling(held: HostTime, message: str, advice: str, profile: Profile) -> Proposal:
+    return replace(held.proposal(message, Remedy(advice), held.removal(), profile), role=Role.CEILING)
+
+
+RULE = Rule(__name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, part_of=host_gap.RULE)

@@ -1,0 +1,46 @@
+"""Thresholds for telling what the host did between its calls, and for pricing a change to it."""
+
+TORN_HOLE_NS = 3_000_000
+"""A thread is sampled every millisecond, and one sample in 25 is torn. A longer hole than this is time left out."""
+
+NAMED_LINE_SHARE = 0.05
+"""Of a finding's host time. A line with less may be one stray sample, and is not worth the reader's attention."""
+
+LOOP_STEPS = 3
+"""A line that the thread never leaves over this many steps runs the loop. Over fewer it may just be the slow one."""
+
+SLIVER_RATIO = 10.0
+"""A stretch this many times shorter than the typical one is the edge of a sample, and no occurrence of its own."""
+
+LONG_COLLECTION_NS = 2_000_000
+"""A collection of young objects takes well under this, and no fix removes it. One of the whole heap takes longer."""
+
+BUSY_WORKERS_SHARE = 0.6
+"""Workers that limit a loop are busy nearly all the time. With less, the time goes into handing the batch over."""
+
+WORKER_HEADROOM_RATIO = 2.0
+"""Workers to advise, over those that would just keep up: batches vary, and other fixes shorten the step."""
+
+ASSUMED_WORKERS = 8
+"""The most to advise where the trace does not give the cores. Few GPU machines have fewer for each GPU."""
+
+WORKER_SPEED_RATIO = (1.0, 0.8, 0.55)
+"""A worker's speed beside the others, over its speed alone: at best, expected, and where pairs share a core."""
+
+BATCH_RECEIPT_NS = (100_000, 500_000, 1_500_000)
+"""What taking a batch from a worker costs the main thread, for its shared memory: at best, expected and at worst."""
+
+LIKE_GAPS_RATIO = 4.0
+"""Between the same two calls, a gap this many times shorter than the typical one holds other code."""
+
+DISPATCHED_LAUNCHES = 20
+"""In a step. Only from here on does the typical gap between launches show what the framework takes to dispatch one."""
+
+DISPATCH_SPREAD_RATIO = 8.0
+"""Over the typical gap between launches. Entering a layer or an optimizer takes several operators' worth of Python."""
+
+SLOWEST_DISPATCH_NS = 1_000_000
+"""No framework takes longer to dispatch one operator, even under a profiler that records its Python calls."""
+
+HEADLINE_CEILING_RATIO = 1.5
+"""A ceiling leads the headline from this far above the plan's gain: two thirds of it would then match the plan."""

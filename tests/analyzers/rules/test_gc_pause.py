@@ -1,0 +1,36 @@
+import pytest
+from hostbuilder import FETCH, GET_ITEM, NEXT, SampledProgram, own, place
+from pins import pins
+from rulecases import model_of, proposals
+from tracebuilder import finding, raised
+
+
+def collecting(ms, stack, every=1):
+    p = SampledProgram()
+    for step in p.steps(12):
+        if step % every == every - 1:
+            p.collects(ms, stack)
+        p.trains(5)
+    return p
+
+
+def test_a_collect_in_the_loop_is_named_and_goes():
+    diagnosis = collecting(50, own(33, code="gc.collect()")).diagnose()
+    found = finding(diagnosis, "gc-pause")
+    assert (raised(diagnosis), place(found)) == ({"gc-pause"}, (33, "<module>"))
+    assert found.fix.startswith("Take `gc.collect()` out")
+    assert found.saving_ms == pytest.approx(50, rel=0.02)
+
+
+def test_automatic_collections_in_some_steps_count_in_full_even_inside_a_loader():
+    diagnosis = collecting(100, own(28) + NEXT + FETCH + GET_ITEM, every=4).diagnose()
+    found = finding(diagnosis, "gc-pause")
+    assert (raised(diagnosis), "gc.freeze()" in found.fix) == ({"gc-pause"}, True)
+    assert "100 ms, 3 times in 12 steps" in found.message
+    assert found.saving_ms == pytest.approx(25, rel=0.02)
+
+
+@pins("host.LONG_COLLECTION_NS")
+def test_collections_of_young_objects_are_left_alone():
+    assert proposals("gc-pause", model_of(collecting(4, own(9))))
+    assert not proposals("gc-pause", model_of(collecting(0.8, own(9))))
