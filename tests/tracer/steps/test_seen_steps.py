@@ -91,13 +91,13 @@ def test_steps_alone_records_start_up_too(record):
     ("case", "place", "name"),
     [
         ("called", "train_step", "train_step()"),
-        ("called", f"unmarked_loops.py:{line_of('train_step', 'asked')}", None),
+        ("called", f"./unmarked_loops.py:{line_of('train_step', 'asked')}", None),
         ("while_loop", f"unmarked_loops.py:{line_of('while_loop')}", None),
     ],
 )
 def test_step_at(record, case, place, name):
     trace = record(case, step_at=place, skip=2, steps=3)
-    assert steps(trace) == {name or place: [3, 4, 5]}
+    assert steps(trace) == {name or place.removeprefix("./"): [3, 4, 5]}
     assert trace.ranges["domain"].unique().to_list() == [ASKED_STEP_DOMAIN]
 
 

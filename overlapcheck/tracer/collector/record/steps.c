@@ -17,6 +17,7 @@
 enum { PY_FILE_INPUT = 257, KNOWN_STACKS = 1 << 14 };
 /* A look takes some 50 µs. Code that is generated anew in each step would otherwise ask for looks without end. */
 enum { FREE_LOOKS = 4000 };
+enum { PATIENCE_TICKS = 600 }; /* a minute, which is longer than most first steps compile */
 typedef enum { WANTED_NO_MORE, WANTED, NEEDED_FOR_COUNTING } Wanted;
 
 static struct {
@@ -27,11 +28,15 @@ static struct {
     void *(*PyRun_FileExFlags)(FILE *, const char *, int, void *, void *, int, void *);
     void *(*PyObject_CallFunction)(void *, const char *, ...);
     void (*Py_DecRef)(void *);
+    void *(*PyInterpreterState_Get)(void);
+    void *(*_PyInterpreterState_GetEvalFrameFunc)(void *);
+    void (*_PyInterpreterState_SetEvalFrameFunc)(void *, void *);
+    void *_PyEval_EvalFrameDefault;
 } python;
 
 static char *bootstrap_path;
 static void *look; /* the Python function */
-static atomic_bool observing, call_pending, new_stack;
+static atomic_bool observing, call_pending, new_stack, saw_step;
 static _Atomic uint32_t launches, stretch, looks_left;
 static _Atomic uint64_t known_stacks[KNOWN_STACKS];
 
@@ -51,12 +56,22 @@ static int load_observer(void) {
     return status;
 }
 
-static int on_pending_call(void *unused) {
-    (void)unused;
+static int load_and_look(void) {
     int status = observing && !look ? load_observer() : 0;
     call_pending = false;
     if (!observing || !look) return status;
     return status_of(python.PyObject_CallFunction(look, "i", (int)atomic_exchange(&new_stack, false)));
+}
+
+/* Inside torch.compile, a frame evaluator of its own would try to compile the observer's functions. */
+static int on_pending_call(void *unused) {
+    (void)unused;
+    void *interpreter = python.PyInterpreterState_Get(), *plain = python._PyEval_EvalFrameDefault;
+    void *evaluator = python._PyInterpreterState_GetEvalFrameFunc(interpreter);
+    if (evaluator != plain) python._PyInterpreterState_SetEvalFrameFunc(interpreter, plain);
+    int status = load_and_look();
+    if (evaluator != plain) python._PyInterpreterState_SetEvalFrameFunc(interpreter, evaluator);
+    return status;
 }
 
 static void ask_for_look(void) {
@@ -67,7 +82,9 @@ static void ask_for_look(void) {
 static bool find_python(void) {
 #define LOAD(function) (python.function = dlsym(RTLD_DEFAULT, #function))
     return LOAD(Py_IsInitialized) && python.Py_IsInitialized() && LOAD(Py_AddPendingCall) && LOAD(PyDict_New) &&
-           LOAD(PyDict_GetItemString) && LOAD(PyRun_FileExFlags) && LOAD(PyObject_CallFunction) && LOAD(Py_DecRef);
+           LOAD(PyDict_GetItemString) && LOAD(PyRun_FileExFlags) && LOAD(PyObject_CallFunction) && LOAD(Py_DecRef) &&
+           LOAD(PyInterpreterState_Get) && LOAD(_PyInterpreterState_GetEvalFrameFunc) &&
+           LOAD(_PyInterpreterState_SetEvalFrameFunc) && LOAD(_PyEval_EvalFrameDefault);
 }
 
 static bool is_launch(const Function *function) { return role_launches(function->role); }
@@ -76,7 +93,8 @@ void steps_begin(void) {
     const char *path = getenv("OVERLAPCHECK_STEPS");
     observing = path && find_python() && (bootstrap_path = strdup(path));
     if (!observing && capture_counts_boundaries())
-        fputs("overlapcheck: This program runs no Python, so --skip and --steps have nothing to count. Name an NVTX "
+        fputs("overlapcheck: This program runs no recent Python, so --skip and --steps have nothing to count. Name an "
+              "NVTX "
               "range with --range, or use --delay and --duration.\n",
               stderr);
     if (observing && capture_counts_boundaries() && call_source == &cupti_source) cupti_source_watch(is_launch);
@@ -99,7 +117,17 @@ static void after_call(const Call *call) {
     ask_for_look();
 }
 
+/* Or the user would wait hours for a capture that cannot end. */
+static void warn_of_no_steps(void) {
+    static int ticks;
+    if (observing && !saw_step && launches && capture_counts_boundaries() && ++ticks == PATIENCE_TICKS)
+        fputs("overlapcheck: No step has been seen in the minute since the first launch. If the program is past its "
+              "start-up, check --step-at, or use --range or --duration.\n",
+              stderr);
+}
+
 static void on_tick(void) {
+    warn_of_no_steps();
     if (looks_left < FREE_LOOKS) looks_left += 10;
     ask_for_look();
 }
@@ -120,6 +148,7 @@ EXPORT void overlapcheck_boundaries_missed(void) { stretch++; }
 EXPORT Wanted overlapcheck_boundary(int marker, int is_step, int begins_step) {
     uint64_t reached_ns = now_ns();
     bool was_on = capture_is_on();
+    if (is_step) saw_step = true;
     capture_on_boundary((uint32_t)marker, is_step, begins_step);
     if (was_on || capture_is_on()) {
         /* Switching tracing on or off takes a while, which belongs to no step. */

@@ -44,7 +44,6 @@ class Steps:
             return
         if self._observer is None:
             self._observer = _steps_module("observer").Observer(self, self._window.step_at)
-            os.register_at_fork(after_in_child=self._observer.close)
         if launches and (stack not in self._stacks or self._launches % _LAUNCHES_BETWEEN_LOOKS == 0):
             self._observer.look(stack not in self._stacks)
             self._stacks.add(stack)

@@ -27,9 +27,7 @@ def attach() -> Callable[[bool], None]:
     collector = _Collector()
     if os.environ.get("OVERLAPCHECK_STOP"):
         collector.library.overlapcheck_stop_by(unwind_on_signal())
-    observer = Observer(collector, os.environ.get("OVERLAPCHECK_STEP_AT") or None)
-    os.register_at_fork(after_in_child=observer.close)
-    return observer.look
+    return Observer(collector, os.environ.get("OVERLAPCHECK_STEP_AT") or None).look
 
 
 def unwind_on_signal() -> int:

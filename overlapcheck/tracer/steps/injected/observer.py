@@ -4,6 +4,8 @@ Nothing here runs for a launch. The collector asks for a look at the stack when 
 not seen, which stops happening after the first steps.
 """
 
+import atexit
+import os
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -57,6 +59,8 @@ class Observer:
         self._optimizer_hook: Any = None
         self._closed = False
         self._step_at = step_at
+        atexit.register(self.close)  # Python takes this module apart before it has run every destructor
+        os.register_at_fork(after_in_child=self.close)
         if step_at:
             self._asked = self._new_marker(ASKED, {"name": step_at}, begins_step=True, launches=-1)
             self._find_asked(stack_of(sys._getframe()))
@@ -197,7 +201,7 @@ class Observer:
             self._probes.of(code).on_entry = hit
         else:
             line = int(line_text)
-            if not f"/{code.co_filename}".endswith(f"/{file.lstrip('/')}") or not first_stretch_of_line(code, line):
+            if not _is_in_file(code, file) or not first_stretch_of_line(code, line):
                 return
             probe = self._probes.of(code)
             if loop := next((loop for loop in loops_of(code) if loop.line == line), None):
@@ -214,6 +218,12 @@ def _is_too_fast(marker: Marker, wanted: int) -> bool:
     if marker.passes != PASSES_TO_TIME or wanted == NEEDED_FOR_COUNTING:
         return False
     return marker.last_s - marker.first_s < PASSES_TO_TIME * SHORTEST_PASS_S
+
+
+def _is_in_file(code: CodeType, file: str) -> bool:
+    """`file` is the end of its path, or its path from the working directory."""
+    path = os.path.abspath(code.co_filename)
+    return path.endswith(os.sep + os.path.normpath(file)) or path == os.path.abspath(file)
 
 
 def _is_named(code: CodeType, name: str) -> bool:
