@@ -19,7 +19,7 @@ _MOST_KINDS = 4
 
 def split_by_kernels(trace: Trace, work: Work, steps: Selection) -> list[Selection]:
     """A kind has at least two steps. The steps that fit none stay with the most common kind."""
-    if len(steps) < 2 * 2:
+    if len(steps) < 2 * 2 or _all_alike(trace, work, steps):
         return [steps]
     kernels = _Kernels(trace, work, steps)
     kind, undecided = np.zeros(len(steps), np.int32), kernels.launches > 0
@@ -36,6 +36,13 @@ def split_by_kernels(trace: Trace, work: Work, steps: Selection) -> list[Selecti
         return [steps]
     kind[kind == 0] = np.argmax(sizes) + 1
     return [steps.only(kind == number) for number in range(1, len(sizes) + 1)]
+
+
+def _all_alike(trace: Trace, work: Work, steps: Selection) -> bool:
+    """A quick test that spares most traces the full one: a checksum of its operations' names is every step's."""
+    codes = trace.ops["name"].to_physical().gather(work.table["op"]).cast(pl.Int64).fill_null(0)
+    checksums = Work(work.table.with_columns(busy_ns=(codes + 1) ** 2)).load(steps).busy_ns
+    return bool(checksums.min() == checksums.max())
 
 
 class _Kernels:

@@ -1,5 +1,7 @@
 """Leaves out the steps that belong to start-up or tear-down. A slow step that comes again belongs to the loop."""
 
+from functools import cache, partial
+
 import numpy as np
 import polars as pl
 
@@ -15,15 +17,23 @@ _PREPARING = [CallKind.MODULE_LOAD, CallKind.ALLOC, CallKind.HOST_ALLOC, CallKin
 
 def steady_part(trace: Trace, work: Work, steps: Selection, named: bool) -> Selection:
     """Of a range that the user has `named`, only steps that are far slower are left out."""
-    times_ns, ops, lingering_ns = work.times_ns(steps), work.load(steps).ops, _lingering_ns(trace, steps)
-    prepares = _prepares(trace, work, steps)
+    times_ns, ops = work.times_ns(steps), work.load(steps).ops
+    # Only a slow first or last step is worth a look at the calls.
+    prepares, lingering_ns = cache(partial(_prepares, trace, work, steps)), cache(partial(_lingering_ns, trace, steps))
     cold, last = np.zeros((2, len(steps)), np.bool_)
     for track in steps.instances.with_row_index("instance").partition_by(list(steps.owners)):
         own = track["instance"].to_numpy()
-        if len(own) >= tuning.window.FEWEST_STEPS:
-            first_run = _cold_run(times_ns[own], track["follows"].to_numpy())
-            cold[own[: first_run or _cold_steps(times_ns[own], prepares[own], named, steps.inferred)]] = True
-            last[own[-1]] = not named and _tears_down(times_ns[own], ops[own], lingering_ns[own])
+        if len(own) < tuning.window.FEWEST_STEPS:
+            continue
+        usual_ns = np.median(times_ns[own])
+        any_slow = times_ns[own[: tuning.window.MOST_COLD_STEPS]].max() > tuning.window.SLOW_STEP_RATIO * usual_ns
+        preparing = prepares()[own] if any_slow else np.zeros(len(own), np.bool_)
+        first_run = _cold_run(times_ns[own], track["follows"].to_numpy())
+        cold[own[: first_run or _cold_steps(times_ns[own], preparing, named, steps.inferred)]] = True
+        margin_ns = tuning.window.COLD_EXCESS_SHARE * usual_ns
+        cut_short = 2 * ops[own[-1]] < ops[own[:-1]].min()
+        slow_last = times_ns[own[-1]] > usual_ns + margin_ns
+        last[own[-1]] = not named and (cut_short or (slow_last and _lingers(lingering_ns()[own], margin_ns)))
     if (count := round(np.count_nonzero(cold) * steps.repeats / len(steps))) and steps.deliberate:
         steps = steps.remarked("after a slower first one" if count == 1 else f"after {count} slower first ones")
     return steps.only(~cold & ~last)
@@ -60,11 +70,9 @@ def _prepares(trace: Trace, work: Work, steps: Selection) -> Bools:
     return mask_of(np.concatenate([steps.instance_of(table) for table in rows]), len(steps))
 
 
-def _tears_down(times_ns: Ints, ops: Ints, lingering_ns: Ints) -> bool:
-    """The last step was cut short, or it alone goes on long after its last call: a profiler stops, a model is saved."""
-    usual_ns = np.median(times_ns)
-    excess_ns = min(times_ns[-1] - usual_ns, lingering_ns[-1] - 2 * lingering_ns[:-1].max())
-    return bool(2 * ops[-1] < ops[:-1].min() or excess_ns > tuning.window.COLD_EXCESS_SHARE * usual_ns)
+def _lingers(lingering_ns: Ints, margin_ns: float) -> bool:
+    """The last step alone goes on long after its last submission: a profiler stops, or the final model is saved."""
+    return bool(lingering_ns[-1] > 2 * lingering_ns[:-1].max() + margin_ns)
 
 
 def _lingering_ns(trace: Trace, steps: Selection) -> Ints:

@@ -131,6 +131,8 @@ def _steps_beside(chosen: Sequence[Selection], marks: Sequence[Mark], work: Work
 
 def _background(trace: Trace, work: Work, steps: Selection) -> Selection | None:
     """A break before each range, where the ranges time one urgent part while most kernels go to other streams."""
+    if 2 * work.load(steps).busy_ns.sum() > work.busy_ns:
+        return None
     table = work.table.with_columns(stream=trace.ops["stream"].gather(work.table["op"]))
     inside, owned = steps.instance_of(table) >= 0, steps.linked().instance_of(table) >= 0
     beside = table.filter(owned, "computes").join(

@@ -16,7 +16,7 @@ COMPUTING = [OpKind.KERNEL, OpKind.GRAPH, OpKind.COMMUNICATION]
 _RUNNING_TOTALS = {
     "start_ns": pl.col("start_ns"),
     "busy_ns": pl.col("busy_ns").cum_sum(),
-    "kernels": pl.col("computes").cast(pl.Int64).cum_sum(),
+    "kernels": pl.col("computes").cast(pl.Int32).cum_sum(),
     "done_ns": pl.col("end_ns").cum_max(),
 }
 
@@ -51,7 +51,8 @@ class Work:
             op=pl.int_range(pl.len(), dtype=pl.Int32),
         )
         asked_for = (ops["kind"] != OpKind.MIGRATION) | (ops["kind"] == OpKind.MIGRATION).all()
-        return Work(table.filter(asked_for).sort("start_ns", maintain_order=True))
+        table = table if asked_for.all() else table.filter(asked_for)
+        return Work(table if table["start_ns"].is_sorted() else table.sort("start_ns", maintain_order=True))
 
     def __len__(self) -> int:
         return len(self.table)
@@ -107,4 +108,8 @@ class Work:
 
 
 def _partition(table: pl.DataFrame, owners: tuple[str, ...]) -> dict[tuple[object, ...], pl.DataFrame]:
-    return table.partition_by(list(owners), as_dict=True) if owners else {(): table}
+    if len(table) and all(
+        table[owner].min() == table[owner].max() and not table[owner].has_nulls() for owner in owners
+    ):
+        return {tuple(table[owner][0] for owner in owners): table}  # spares a copy
+    return table.partition_by(list(owners), as_dict=True) if owners else {}
