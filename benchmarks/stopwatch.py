@@ -1,4 +1,4 @@
-"""The program's own clock. It also lets many programs start side by side, and then use the GPU one at a time."""
+"""The program's own clock. With `turns.py`, it also has programs use the GPU one at a time."""
 
 import fcntl
 import json
@@ -9,23 +9,23 @@ from pathlib import Path
 
 import torch
 
-WARM_UP, SETTLING, TIMED = 3, 5, 48  # settling drains the batches that workers made ahead while the program waited
+WARM_UP, SETTLING, TIMED = 3, 5, 40  # settling drains the batches that workers made ahead while the program waited
 STEPS = WARM_UP + SETTLING + TIMED
-PATIENCE_S = 150
+FOLDER, NAME = json.loads(os.environ.get("STOPWATCH", '[null, ""]'))
 
 
 class Stopwatch:
-    """Call `tick` at the end of each step. STOPWATCH holds a shared folder and this program's name."""
+    """Call `tick` at the end of each step. A process that times several loops holds its turn itself."""
 
-    def __init__(self):
-        self.steps = 0
+    def __init__(self, name=NAME, takes_turn=True):
+        self.name, self.takes_turn, self.steps = name, takes_turn, 0
         self.has_turn = threading.Event()
-        self.folder, self.name = json.loads(os.environ.get("STOPWATCH", '[null, ""]'))
 
     def tick(self):
         self.steps += 1
         if self.steps == WARM_UP:
-            self.wait_for_turn()
+            self.turn = wait_for_turn() if self.takes_turn else None
+            self.has_turn.set()
         elif self.steps == WARM_UP + SETTLING:
             if torch.cuda.is_available():
                 torch.cuda.synchronize()
@@ -36,27 +36,34 @@ class Stopwatch:
                 torch.cuda.synchronize()
             self.report((time.perf_counter() - self.start_s) * 1000 / TIMED)
 
-    def wait_for_turn(self):
-        if self.folder:
-            self.meet("ready")
-            self.turn = Path(self.folder, "turn").open("w")  # noqa: SIM115
-            fcntl.flock(self.turn, fcntl.LOCK_EX)
-        self.has_turn.set()
-
     def report(self, mean_ms):
         self.has_turn.clear()
         print(f"{self.name} mean step: {mean_ms:.3f} ms", flush=True)
-        if self.folder:
-            Path(self.folder, f"{self.name}.ms").write_text(str(mean_ms))
-            fcntl.flock(self.turn, fcntl.LOCK_UN)
-            self.meet("done")
+        if FOLDER:
+            Path(FOLDER, f"{self.name}.ms").write_text(str(mean_ms))
+        end_turn(self.turn)
 
-    def meet(self, stage):
-        """The file of a stage appears once every program has reached it, or has ended."""
-        Path(self.folder, f"{self.name}.{stage}").touch()
-        deadline = time.monotonic() + PATIENCE_S
-        while not Path(self.folder, stage).exists() and time.monotonic() < deadline:
-            time.sleep(0.1)
+
+def wait_for_turn():
+    if not FOLDER:
+        return None
+    meet("ready")
+    turn = os.open(Path(FOLDER, "turn"), os.O_CREAT | os.O_WRONLY)
+    fcntl.flock(turn, fcntl.LOCK_EX)
+    return turn
+
+
+def end_turn(turn):
+    if turn is not None:
+        fcntl.flock(turn, fcntl.LOCK_UN)
+        meet("done")
+
+
+def meet(stage):
+    """The file of a stage appears once every program has reached it, or has ended."""
+    Path(FOLDER, f"{NAME}.{stage}").touch()
+    while not Path(FOLDER, stage).exists():
+        time.sleep(0.2)
 
 
 stopwatch = Stopwatch()

@@ -1,53 +1,84 @@
-"""Runs many programs that time themselves with `stopwatch.py`. They start side by side, since importing PyTorch takes
+"""Runs many scripts that time themselves with `stopwatch.py`. They start side by side, since starting PyTorch takes
 longer than their steps, and then use the GPU one at a time."""
 
+import dataclasses
 import json
 import os
+import signal
 import subprocess
+import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from overlapcheck.trace.octrace import write_octrace
+from overlapcheck.tracer.cupti.decode import decode_spools
+from overlapcheck.tracer.cupti.launch import collector_path, cupti_candidates, cupti_environment
+from overlapcheck.tracer.cupti.spool import read_spools
 from overlapcheck.tracer.launch.capture import Capture
-from overlapcheck.tracer.launch.record import RecordOptions, check_recordable, record_program
+from overlapcheck.tracer.machine.machine import examine
 
-RECORDED_STEPS = 24  # the first half of the timed ones
-CAPTURE = Capture(profiler_api=True, steps=RECORDED_STEPS)
+FORKS = Path(__file__).with_name("forks.py")
+CAPTURE = Capture(profiler_api=True, steps=24)  # the first of the timed steps; the rest are the untraced laps
+TORCH = ("torch", "torch._dynamo")
 
 
 @dataclass(frozen=True)
 class Player:
     name: str
-    command: list
+    arguments: list
+    """A script and its own."""
     recorded: bool = False
+    imports: tuple = TORCH
     capture: Capture = CAPTURE
 
 
-def play(players):
-    """Returns each program's own mean step in milliseconds, and the recorded ones' traces, by name."""
-    check_recordable(players[0].command, RecordOptions("cupti"))  # once, before the machine is busy
-    traces = {}
-    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(len(players)) as pool:
+def play(players, results, limit_s=1800):
+    """Writes NAME.octrace and times.json, each script's own mean step, in `results`. Keeps what ended in time."""
+    started_s, cupti = time.monotonic(), cupti_candidates(os.environ)
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        groups = {player.imports for player in players}
+        servers = [start([each for each in players if each.imports == group], folder, cupti) for group in groups]
+        try:
+            overhead_ns = examine(os.environ, cupti).call_overhead_ns
+            for stage, share in (("ready", 0.6), ("done", 1)):
+                while not reached(stage, players, folder) and time.monotonic() - started_s < share * limit_s:
+                    time.sleep(0.1)
+                print(f"{stage} after {time.monotonic() - started_s:.0f} s", flush=True)
+                (folder / stage).touch()
+            time.sleep(0.5)  # the collectors' last flush
+        finally:
+            for server in servers:
+                with suppress(ProcessLookupError):
+                    os.killpg(server.pid, signal.SIGKILL)
+        times_ms = {path.stem: float(path.read_text()) for path in sorted(folder.glob("*.ms"))}
+        (results / "times.json").write_text(json.dumps(times_ms, indent=1))
+        for player in players:
+            if player.recorded and player.name in times_ms:
+                trace = decode_spools(read_spools(folder / player.name), Path.cwd())
+                program = os.path.basename(player.arguments[0])
+                info = dataclasses.replace(trace.info, program=program, call_overhead_ns=overhead_ns)
+                write_octrace(dataclasses.replace(trace, info=info), results / f"{player.name}.octrace")
+    return times_ms
 
-        def run(player):
-            # A thread for each core in every program would swamp the machine.
-            added = {"STOPWATCH": json.dumps([name, player.name]), "OMP_NUM_THREADS": "1"}
-            if player.recorded:
-                options = RecordOptions("cupti", environment=added, capture=player.capture)
-                traces[player.name] = record_program(player.command, options).trace
-            else:
-                subprocess.run(player.command, env=os.environ | added, check=False)
 
-        runs = {player.name: pool.submit(run, player) for player in players}
-        for stage in ("ready", "done"):
-            while not all(each.done() or (folder / f"{player}.{stage}").exists() for player, each in runs.items()):
-                time.sleep(0.2)
-            (folder / stage).touch()
-        pool.shutdown()
-        for player, each in runs.items():
-            if each.exception():
-                print(f"{player}: {each.exception()!r}")
-        return {path.stem: float(path.read_text()) for path in sorted(folder.glob("*.ms"))}, traces
+def start(players, folder, cupti):
+    scripts = []
+    for player in players:
+        added = {"STOPWATCH": json.dumps([str(folder), player.name])}
+        if player.recorded:
+            (folder / player.name).mkdir()
+            added |= cupti_environment(collector_path(), cupti, folder / player.name, player.capture)
+        ended = str(folder / f"{player.name}.ended")
+        scripts.append({"arguments": player.arguments, "environment": added, "ended": ended})
+    plan = folder / f"{players[0].name}.plan"
+    plan.write_text(json.dumps({"imports": players[0].imports, "scripts": scripts}))
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}  # a thread for each core in each would swamp the machine
+    return subprocess.Popen([sys.executable, FORKS, plan], env=environment, start_new_session=True)
+
+
+def reached(stage, players, folder):
+    return all(any((folder / f"{player.name}.{each}").exists() for each in (stage, "ended")) for player in players)

@@ -1,4 +1,4 @@
-"""The input's length changes every twelfth step, and torch.compile compiles for each length."""
+"""The input's length changes every eighth step, and torch.compile compiles for each length."""
 
 import torch
 from loops import FIXED, ROWS, Model, train
@@ -11,7 +11,7 @@ class Compiled(Model):
         self.compiled = torch.compile(super().forward, backend="aot_eager", dynamic=False)
 
     def forward(self, x):
-        length = ROWS if FIXED else ROWS - stopwatch.steps // 12
+        length = ROWS if FIXED else ROWS - max(0, stopwatch.steps - 4) // 8
         return self.compiled(x[:, :length].contiguous())  # cause
 
 

@@ -6,17 +6,14 @@ FOLDER gets the recordings and `times.json`, each program's own mean step in mil
 case: a recording holds its line numbers.
 """
 
-import json
 import os
 import sys
 from pathlib import Path
 
-from overlapcheck.trace.octrace import write_octrace
-
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parents[2] / "benchmarks"))
 
-from turns import Player, play  # noqa: E402
+from turns import TORCH, Player, play  # noqa: E402
 
 CASES = [
     *("case21_dataset-plain", "case21_collate-trainer", "case22_few_workers-plain", "case22_few_workers-trainer"),
@@ -26,21 +23,24 @@ CASES = [
 ]
 
 
-def main():
-    folder = Path(sys.argv[1]).resolve()
-    folder.mkdir(parents=True, exist_ok=True)
-    os.chdir(HERE)
-    players = []
-    for case in sys.argv[2:] or CASES:
+IMPORTS = {"plain": TORCH, "trainer": (*TORCH, "transformers.trainer"), "lightning": (*TORCH, "lightning")}
+
+
+def players(cases):
+    for case in cases:
         program, loop = case.split("-")
         for suffix, arguments in (("", []), ("-fixed", ["--fixed"])):
-            command = [sys.executable, f"{program}.py", loop, *arguments]
-            players += [Player(case + suffix, command, recorded=True), Player(f"{case}{suffix}-alone", command)]
-    times_ms, traces = play(players)
-    for name, trace in traces.items():
-        write_octrace(trace, folder / f"{name}.octrace")
-    (folder / "times.json").write_text(json.dumps(times_ms, indent=1))
-    if failed := [player.name for player in players if player.name not in times_ms]:
+            script = [str(HERE / f"{program}.py"), loop, *arguments]
+            yield Player(case + suffix, script, True, IMPORTS[loop])
+            yield Player(f"{case}{suffix}-alone", script, False, IMPORTS[loop])
+
+
+def main():
+    folder, wanted = Path(sys.argv[1]).resolve(), list(players(sys.argv[2:] or CASES))
+    folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(HERE)
+    times_ms = play(wanted, folder)
+    if failed := [player.name for player in wanted if player.name not in times_ms]:
         raise SystemExit(f"These programs failed: {', '.join(failed)}")
 
 
