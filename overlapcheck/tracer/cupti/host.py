@@ -14,12 +14,11 @@ from overlapcheck.tracer.cupti.ranks import rank_of
 from overlapcheck.tracer.cupti.spool import Record, Spool
 from overlapcheck.tracer.source.frame_tree import FrameTree
 from overlapcheck.tracer.source.frames import is_users_module
-from overlapcheck.tracer.source.samples import explaining_waits, merged, thinned
+from overlapcheck.tracer.source.samples import LOADERS_WORKER, explaining_waits, merged, submission_times, thinned
 from overlapcheck.tracer.source.sites import Frame
 from overlapcheck.tracer.source.symbols import look_up
 
 _STATES = dict(enumerate([ThreadState.RUNNING, ThreadState.SLEEPING, ThreadState.IO, ThreadState.GIL_WAIT]))
-_LOADERS_WORKER = "torch/utils/data/_utils/worker.py"
 _REFUSALS = {
     "sampling_refused": "The host was not sampled, so findings cannot say what it ran: {}.",
     "running_refused": "Running threads were not sampled, only waiting ones: {}.",
@@ -44,6 +43,9 @@ def host_tables(
         samples = _kept_samples(spool, calls, ops, taken)
         nodes = _Nodes(spool, samples["node"], tree, folder)
         samples = samples.with_columns(frame=pl.col("node").replace_strict(nodes.rows, return_dtype=pl.Int32))
+        if not spool.noted("python"):  # the driver and CUPTI have threads of their own
+            is_the_programs = pl.col("frame").is_in(tree.rows_under_user()).any().over("tid")
+            samples = samples.filter(is_the_programs | pl.col("tid").is_in(calls["tid"].implode()))
         found = {
             "samples": merged(samples),
             "collections": _collections(spool, stacks, tree, calls),
@@ -60,7 +62,7 @@ def host_notices(spools: Sequence[Spool]) -> list[str]:
 
 
 def _kept_samples(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, taken: set[int]) -> pl.DataFrame:
-    submissions = calls.filter(pl.col("correlation").is_in(ops["correlation"].implode()))["start_ns"].sort().to_numpy()
+    submissions = submission_times(calls, ops)
     first_ns, last_ns = pl.lit(calls["start_ns"].min()), pl.lit(pl.concat([calls["end_ns"], ops["end_ns"]]).max())
     is_own = pl.col("child") == 0
     samples = (
@@ -102,7 +104,7 @@ class _Nodes:
             else:
                 row = tree.python(None if _begins_forked_child(file, function) else row, file, position, function)
             self.rows[node] = row
-            if parent in self.in_loader or file.endswith(_LOADERS_WORKER):
+            if parent in self.in_loader or file.endswith(LOADERS_WORKER):
                 self.in_loader.add(node)
         self.rows.update({node: None for node in innermost.unique() if node not in self.rows})  # the file was cut
 

@@ -49,6 +49,14 @@ class FrameTree:
         """A frame with no place in a file, such as an operator."""
         return self._add((parent, None, None, function, None, library))
 
+    def rows_under_user(self) -> list[int]:
+        """The rows whose stack has a frame of the user's."""
+        under: set[int] = set()
+        for (parent, *_, library), row in self._row_of.items():
+            if library is None or parent in under:
+                under.add(row)
+        return sorted(under)
+
     def table(self) -> pl.DataFrame:
         return pl.DataFrame(list(self._row_of), schema=FRAMES, orient="row")
 

@@ -6,6 +6,10 @@ from numpy.typing import NDArray
 
 Times = NDArray[np.int64]
 
+LOADERS_WORKER = "torch/utils/data/_utils/worker.py"
+MOST_IMPORTED_SAMPLES = 40_000
+"""Reading this many stacks takes under a second, however long the trace, and gives shares to within 1%."""
+
 # Back-to-back kernels are a few microseconds apart, and the host has no part in that.
 _SHORTEST_WAIT_NS = 10_000
 # Start-up and compilation run thousands of distinct deep stacks. This many samples still give shares to about 2%.
@@ -28,6 +32,28 @@ def explaining_waits(samples: pl.DataFrame, submissions: Times, ops: pl.DataFram
         stretch = np.searchsorted(busy_start, gap_start, "right") - 1
         waited |= (stretch < 0) | (busy_end[stretch] < gap_end)
     return samples.filter(waited)
+
+
+def explaining_waits_of_each(samples: pl.DataFrame, calls: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:
+    """The same for several processes. Those with no GPU work keep nothing."""
+    kept = [samples.clear()]
+    for (pid,), own in samples.partition_by("pid", as_dict=True).items():
+        own_ops = ops.select("pid", "device", "start_ns", "end_ns", "correlation").filter(pl.col("pid") == pid)
+        own_calls = calls.select("pid", "start_ns", "correlation").filter(pl.col("pid") == pid)
+        own_ops = own_ops.drop_nulls(["start_ns", "end_ns"])
+        kept.append(explaining_waits(own, submission_times(own_calls, own_ops), own_ops))
+    return pl.concat(kept)
+
+
+def submission_times(calls: pl.DataFrame, ops: pl.DataFrame) -> Times:
+    """For one process."""
+    return (
+        calls["start_ns"]
+        .filter(calls["correlation"].is_in(ops["correlation"].implode()))
+        .drop_nulls()
+        .sort()
+        .to_numpy()
+    )
 
 
 def thinned(samples: pl.DataFrame, submissions: Times) -> pl.DataFrame:

@@ -57,11 +57,12 @@ def churn():
         return sum(each for each in map(recurse, [depth - 1])) if depth else eval(compile("1", f"<{end}>", "eval"))
 
     launch()
-    end = time.monotonic() + 5 * PART_S
-    while time.monotonic() < end:
+    end = time.process_time() + 5 * PART_S
+    while time.process_time() < end:
         threads = [threading.Thread(target=recurse, args=[depth]) for depth in (3, 40, 150)]
         for thread in threads:
             thread.start()
+        recurse(150)
         for thread in threads:
             thread.join()
 

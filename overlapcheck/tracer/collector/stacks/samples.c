@@ -7,6 +7,7 @@
 enum { MOST_THREADS = 2048 };
 /* Two samples share the time between them, unless the sampler was kept from running for this long. */
 #define LONGEST_SHARED_NS UINT64_C(100000000)
+#define FIRST_SAMPLE_NS UINT64_C(1000000) /* so that a thread which is seen only once counts too */
 
 static SampledThread threads[MOST_THREADS];
 static size_t thread_count;
@@ -56,7 +57,7 @@ void samples_add(SampledThread *thread, Sample sample, uint64_t now) {
     const Sample *latest = &thread->latest;
     if (!thread->seen_ns || now - thread->seen_ns > LONGEST_SHARED_NS) {
         write_run(thread, thread->seen_ns);
-        thread->start_ns = now;
+        thread->start_ns = now - FIRST_SAMPLE_NS;
     } else if (sample.node != latest->node || sample.state != latest->state || sample.holds_gil != latest->holds_gil) {
         write_run(thread, thread->seen_ns + (now - thread->seen_ns) / 2);
     }

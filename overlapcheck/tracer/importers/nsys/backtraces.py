@@ -67,18 +67,24 @@ def _python_sites(export: Export, strings: Strings, domains: list[int]) -> pl.Da
 
 
 def _python_site(text: str, strings: Strings) -> _Site | None:
-    try:
-        frames = [
-            [int(frame[key]) for key in ("Line", "File", "Function")]
-            for frame in json.loads(text)[PYTHON_DOMAIN]["Frames"]
-        ]
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-        return None
     library_frame = None
-    for line, *names in frames:  # innermost first
-        # nsys stores "<module>" as "&lt;module&gt;".
-        file, function = (html.unescape(strings.by_id.get(key, "")) or None for key in names)
+    for file, line, function in python_frames(text, PYTHON_DOMAIN, strings):
         if file and is_users_file(file):
-            return file, line if 0 < line < _LAST_LINE else None, function, library_frame
+            return file, line, function, library_frame
         library_frame = function
     return None
+
+
+def python_frames(text: str, domain: str, strings: Strings) -> list[tuple[str | None, int | None, str | None]]:
+    """File, line and function, innermost first, from a mark's JSON. None of a damaged one."""
+    try:
+        frames = [
+            [int(frame[key]) for key in ("File", "Line", "Function")] for frame in json.loads(text)[domain]["Frames"]
+        ]
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        return []
+
+    def name(key: int) -> str | None:
+        return html.unescape(strings.by_id.get(key, "")) or None  # nsys stores "<module>" as "&lt;module&gt;"
+
+    return [(name(file), line if 0 < line < _LAST_LINE else None, name(function)) for file, line, function in frames]

@@ -12,6 +12,7 @@ from overlapcheck.tracer.importers.nsys.activity import read_calls, read_ops
 from overlapcheck.tracer.importers.nsys.backtraces import PYTHON_DOMAIN, place_calls
 from overlapcheck.tracer.importers.nsys.directives import place_directives
 from overlapcheck.tracer.importers.nsys.export import Export
+from overlapcheck.tracer.importers.nsys.host import GIL_DOMAIN, host_tables
 from overlapcheck.tracer.importers.nsys.ids import Strings, pid_of, tid_of
 from overlapcheck.tracer.importers.nsys.target import read_devices, read_streams
 
@@ -63,6 +64,7 @@ def read_export(export: Export, form: str) -> Trace:
         tid_of("globalTid"),
         name=pl.coalesce("text", strings.decode(marks["textId"], pl.String())),
     )
+    marks = _with_domains(marks)
     python_domains = marks.filter(eventType=_DOMAIN_EVENT, name=PYTHON_DOMAIN)["domainId"].drop_nulls().to_list()
     calls, sites = place_calls(export, strings, calls, python_domains)
     calls, sites = place_directives(export, strings, calls, ops, sites)
@@ -76,15 +78,20 @@ def read_export(export: Export, form: str) -> Trace:
         "sites": sites,
         "streams": streams,
         "devices": devices,
+        **host_tables(export, strings, marks.filter(pl.col("eventType") != _DOMAIN_EVENT), calls, ops),
     }
     del calls, ops
     return assemble(_info(export, form), REMEDIES, tables)
 
 
-def _ranges(marks: pl.DataFrame, last_ns: int) -> pl.DataFrame:
+def _with_domains(marks: pl.DataFrame) -> pl.DataFrame:
     key = ["pid", "domainId"]
     domains = marks.filter(pl.col("eventType") == _DOMAIN_EVENT).select(*key, domain="name").unique(key, keep="first")
-    ranges = marks.filter(pl.col("eventType").is_in(_RANGE_EVENTS)).join(domains, key, "left", maintain_order="left")
+    return marks.join(domains, key, "left", maintain_order="left")
+
+
+def _ranges(marks: pl.DataFrame, last_ns: int) -> pl.DataFrame:
+    ranges = marks.filter(pl.col("eventType").is_in(_RANGE_EVENTS), pl.col("domain").ne_missing(GIL_DOMAIN))
     closed = (pl.col("end") >= pl.col("start")).fill_null(False)
     return ranges.select(
         "pid",

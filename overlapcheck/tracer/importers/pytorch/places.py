@@ -12,7 +12,7 @@ from overlapcheck.tracer.source.frames import is_users_file
 
 _State = TypeVar("_State", bound=Hashable)
 _THREAD = ["pid", "tid"]
-_FRAME = re.compile(r"(.{1,1000})\((\d{1,9})\): (.*)")
+FRAME = re.compile(r"(.{1,1000})\((\d{1,9})\): (.*)")
 _BUILT_IN = re.compile(r"<built-in (?:method|function) (\w+)(?: of (Tensor) object)?")
 _BACKWARD = "autograd::engine::evaluate_function: "
 
@@ -33,8 +33,8 @@ def place_calls(
     calls: pl.DataFrame, frames: pl.DataFrame, operators: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Returns `calls` with their sites, and the sites."""
-    in_frame = _sweep(calls, frames.with_columns(stack=None), _Frame(), _enter_frame)
-    in_operator = _sweep(calls, operators, _Operator(), _enter_operator)
+    in_frame = fold_spans(calls, frames.with_columns(stack=None), _Frame(), _enter_frame)
+    in_operator = fold_spans(calls, operators, _Operator(), _enter_operator)
     _lend_frames_to_backward_threads(calls, frames, in_frame)
     numbers: dict[tuple[_Frame, _Operator], int] = {}
     sites = [numbers.setdefault(place, len(numbers)) for place in zip(in_frame, in_operator, strict=True)]
@@ -46,7 +46,7 @@ def place_calls(
     return calls.with_columns(site=site), pl.DataFrame(list(distinct), schema, orient="row")
 
 
-def _sweep(
+def fold_spans(
     calls: pl.DataFrame, spans: pl.DataFrame, outside: _State, enter: Callable[[_State, str, str | None], _State]
 ) -> list[_State]:
     """Folds `enter` over the spans around each call, from the outermost in."""
@@ -81,7 +81,7 @@ def _sweep(
 
 def _enter_frame(outer: _Frame, name: str, _stack: str | None = None) -> _Frame:
     """A frame's line is where its function starts. For a module it is only where profiling began."""
-    parts = _FRAME.fullmatch(name)
+    parts = FRAME.fullmatch(name)
     if parts and is_users_file(parts[1]):
         return _Frame(parts[1], None if parts[3] == "<module>" else int(parts[2]), parts[3])
     if outer.library_frame:
@@ -102,7 +102,7 @@ def _from_stack(stack: str) -> _Frame:
     """Traces from 2021 give each operator its stack, innermost frame first, with the lines that were running."""
     library_frame = None
     for name in stack.split(";"):
-        if parts := _FRAME.fullmatch(name):
+        if parts := FRAME.fullmatch(name):
             if is_users_file(parts[1]):
                 return _Frame(parts[1], int(parts[2]), parts[3], library_frame)
             library_frame = parts[3]
@@ -115,7 +115,7 @@ def _lend_frames_to_backward_threads(calls: pl.DataFrame, frames: pl.DataFrame, 
     if not names:
         return
     waits = frames.filter(pl.col("name").is_in(names)).sort("start_ns")
-    callers = _sweep(waits, frames.with_columns(stack=None), _Frame(), _enter_frame)
+    callers = fold_spans(waits, frames.with_columns(stack=None), _Frame(), _enter_frame)
     spans = waits.select("pid", "start_ns", until="end_ns", wait=pl.row_index())
     during = (
         calls.select("pid", "start_ns", row=pl.row_index())

@@ -20,6 +20,7 @@ from overlapcheck.tracer.importers.inference import infer_waits
 from overlapcheck.tracer.importers.pytorch.collectives import collectives_table
 from overlapcheck.tracer.importers.pytorch.cut import keep_whole_part
 from overlapcheck.tracer.importers.pytorch.events import integers, read_events, texts
+from overlapcheck.tracer.importers.pytorch.host import host_tables
 from overlapcheck.tracer.importers.pytorch.places import place_calls
 from overlapcheck.tracer.importers.source import Source
 
@@ -77,6 +78,7 @@ def read_pytorch(source: Source) -> Trace:
     calls = _with_syncs(_worth_keeping(calls, ops), tables["syncs"]).sort("start_ns", maintain_order=True)
     ranges, operators = _ranges_and_operators(tables["annotations"], tables.pop("operators"))
     has_frames = not tables["frames"].is_empty()
+    host = host_tables(calls, ops, tables["frames"], operators, ranges)
     calls, sites = place_calls(calls, tables.pop("frames"), operators)
     calls, inferred = infer_waits(calls, ops)
 
@@ -104,6 +106,7 @@ def read_pytorch(source: Source) -> Trace:
         "threads": events.threads.join(calls, ["pid", "tid"], "semi"),
         "overheads": overheads.with_columns(pid=_main_process(calls)),
     }
+    tables |= host
     return assemble(info, _REMEDIES, tables)
 
 
