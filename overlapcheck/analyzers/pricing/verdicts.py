@@ -47,6 +47,8 @@ def reason_to_abstain(model: Model, devices: Sequence[DeviceSummary], replayed: 
     info, recorded = model.trace.info, model.recorded_steps
     if info.dropped_records:
         return f"the profiler dropped {counted(info.dropped_records, 'record')}. Record a shorter stretch."
+    if (model.activity.ops_of(OpKind.UNKNOWN_COPY) & (model.ops.instance >= 0)).any():
+        return "the trace does not say which way some copies went. Record with `overlapcheck run`."
     if recorded.median_ns <= 0:
         return "most instances end before earlier work on the GPU does. Choose a longer window with --range or --whole."
     launches = model.calls_in_window(model.activity.calls_of(CallKind.LAUNCH))

@@ -4,6 +4,8 @@ from collections import Counter
 import pytest
 from importer_samples import DATA, assert_same, assert_sound, event, launch, profile_file, written
 
+from overlapcheck.analyzers.diagnose import diagnose
+from overlapcheck.analyzers.settings import Settings
 from overlapcheck.trace.kinds import Lack
 from overlapcheck.tracer.importers.pytorch import stream
 from overlapcheck.tracer.load import load_trace
@@ -166,7 +168,7 @@ def test_a_copy_of_unknown_direction_stays_unknown(load):
         call = event("cuda_runtime", "cudaMemcpyAsync", 1, 5, correlation=1)
         copy = event("gpu_memcpy", name, 9, 5000, 7, 0, correlation=1, stream=7, copy_kind=0, src_kind="unknown")
         trace = load([call, copy, event("cuda_runtime", "cudaDeviceSynchronize", 7, 5004, correlation=2)])
-        return trace.ops["kind"].item(), Lack.COPY_DIRECTIONS in trace.info.lacks
+        return trace.ops["kind"].item(), Lack.COPY_DIRECTIONS in trace.info.lacks, diagnose(trace, Settings()).verdict
 
-    assert read("Memcpy") == ("copy", True)
-    assert read("CopyDeviceToDevice") == ("d2d", False)
+    assert read("Memcpy") == ("copy", True, "inconclusive")
+    assert read("CopyDeviceToDevice") == ("d2d", False, "healthy")
