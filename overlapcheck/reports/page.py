@@ -57,8 +57,8 @@ def timeline_figure(
         for number, (title, diagnosis) in enumerate(drawn, 1)
     ]
     omissions = [f"{title}: {note}" if len(sets) > 1 else note for title, made in sets for note in made.omissions]
-    packed = _packed([{"title": text.printable(title), **made.data} for title, made in sets])
-    return TimelineFigure(packed, tuple(omissions), sets[-1][1].toggles, sets[-1][1].standing, sets[0][1].breakdown)
+    data = packed([{"title": text.printable(title), **made.data} for title, made in sets])
+    return TimelineFigure(data, tuple(omissions), sets[-1][1].toggles, sets[-1][1].standing, sets[0][1].breakdown)
 
 
 def chart_figure(
@@ -73,7 +73,7 @@ def chart_figure(
 
     A point's mark is "best", "unsafe", "inconclusive" or "failed". A series named after an engine has its colour.
     """
-    return _packed(
+    return packed(
         {
             "xTitle": text.printable(x_title),
             "yTitle": text.printable(y_title),
@@ -91,7 +91,8 @@ def render_page(template: str, **context: Any) -> str:
     return _environment().get_template(template).render(context)
 
 
-def _packed(data: Any) -> str:
+def packed(data: Any) -> str:
+    """A figure's data, as the page's scripts unpack it."""
     return _gzipped(json.dumps(data, separators=(",", ":"), allow_nan=False).encode())
 
 

@@ -86,7 +86,7 @@ class KernelTable {
   }
 
   row(group, largest) {
-    const link = element("button", "link", shortened(group.name, 90));
+    const link = element("button", "link", shortened(group.name, 72));
     link.title = this.grouping === "kernel" ? group.main.full_name : group.name;
     link.addEventListener("click", () => {
       this.timeline.scrollIntoView();

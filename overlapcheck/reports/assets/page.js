@@ -8,12 +8,13 @@ async function unpacked(script) {
 }
 
 async function startFigures() {
-  const nodes = [...document.querySelectorAll("figure.timeline, figure.chart")];
+  const kinds = { timeline: TimelineView, chart: ChartView, flame: FlameView };
+  const nodes = selectAll("figure:has(> script)");
   if (!nodes.length) return [];
   const sources = [document.getElementById("plotly"), ...nodes.map((node) => node.querySelector("script"))];
   const [library, ...contents] = await Promise.all(sources.map(unpacked));
   document.head.append(element("script", "", library));
-  const views = nodes.map((node, index) => new (node.matches(".timeline") ? TimelineView : ChartView)(node, JSON.parse(contents[index])));
+  const views = nodes.map((node, index) => new kinds[node.classList[0]](node, JSON.parse(contents[index])));
   await Promise.all(views.map((view) => view.start()));
   return views;
 }

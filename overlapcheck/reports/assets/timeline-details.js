@@ -5,6 +5,8 @@ const CALL_TONES = {
   host_memory: "allocating or loading", unexplained: "other",
 };
 
+const FRAME_TONES = { frame_own: "your code", frame_library: "a library", frame_blocked: "not running" };
+
 function rowLabels(layout, narrow) {
   return layout.rows.map((row) => {
     const above = narrow && row.bars;
@@ -29,6 +31,7 @@ function legendEntries(traces) {
   const groups = {
     GPU: traces[0].lanes.filter((lane) => distinct("tracks", "lane").includes(lane)).map((lane) => entry(toneOf(lane), lane)),
     Host: Object.entries(CALL_TONES).filter(([tone]) => called.includes(tone)).map(([tone, text]) => entry(tone, text)),
+    Function: Object.entries(FRAME_TONES).filter(([tone]) => distinct("functions", "tone").includes(tone)).map(([tone, text]) => entry(tone, text)),
     Idle: [...new Set([...distinct("idle", "cause"), ...partCauses, ...summedCauses])].sort().map((cause) => entry(traces[0].causes[cause], cause, "idle")),
   };
   return Object.entries(groups).flatMap(([name, entries]) => (entries.length ? [element("p", "", element("b", "", name), ...entries)] : []));
@@ -81,6 +84,13 @@ function factsOf(item, trace, link) {
   if (item.type === "path") return [["Critical path", item.label]];
   const facts = [["Thread", trace.threads[item.thread]]];
   if (item.type === "call") facts.push(...siteFacts(trace, item), item.result && ["Result", `code ${item.result}`]);
+  if (item.type === "function") {
+    facts.push(
+      ["Mostly at", placeText(item), " ", element("code", "", item.code.trim())],
+      ["GPU idle meanwhile", duration(item.waited_ns)],
+      item.cause && ["Cause", item.cause],
+    );
+  }
   if (item.ops) facts.push(["Launched", link(item.ops[0]), item.ops.length > 1 ? ` and ${item.ops.length - 1} more` : ""]);
   return facts;
 }

@@ -32,7 +32,7 @@ function unpackTable(columns, type) {
 function unpackTrace(data) {
   const trace = { ...data, replays: [], entries: unpackRows(data.entries) };
   trace.otherRuns = { ...data.otherRuns, runs: unpackRows(data.otherRuns.runs) };
-  for (const [table, type] of [["ops", "op"], ["calls", "call"], ["ranges", "range"], ["idle", "idle"], ["path", "path"]]) {
+  for (const [table, type] of [["ops", "op"], ["calls", "call"], ["ranges", "range"], ["functions", "function"], ["idle", "idle"], ["path", "path"]]) {
     trace[table] = unpackTable(data[table], type);
   }
   for (const op of trace.ops) {
@@ -43,6 +43,10 @@ function unpackTrace(data) {
   }
   for (const call of trace.calls) Object.assign(call, { label: call.name, tone: data.causes[call.cause] });
   for (const range of trace.ranges) Object.assign(range, { label: range.name, tone: "range" });
+  for (const bar of trace.functions) {
+    bar.label = [bar.function || placeText(bar), bar.state].filter(Boolean).join(", ");
+    bar.tone = bar.state ? "frame_blocked" : bar.library ? "frame_library" : "frame_own";
+  }
   for (const stretch of trace.idle) Object.assign(stretch, { label: stretch.cause, tone: data.causes[stretch.cause] });
   for (const part of trace.path) {
     part.label = RESOURCE_NAMES[part.resource] ?? part.resource;

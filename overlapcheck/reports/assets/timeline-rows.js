@@ -66,6 +66,8 @@ function hostRows(trace) {
     /** @type {Row[]} */
     const rows = trace.threadRows.length > 1 ? [{ heading, height: HEIGHTS.device }] : [];
     if (depth) rows.push({ label: "ranges", bars: ranges, height: depth * HEIGHTS.level });
+    const functions = stacked(trace.functions.filter((bar) => bar.row === number), MOST_LEVELS.call);
+    if (functions.length) rows.push({ label: "host function", bars: functions, height: Math.max(HEIGHTS.calls, depthOf(functions) * HEIGHTS.concurrent) });
     const height = Math.max(HEIGHTS.calls, depthOf(calls) * HEIGHTS.concurrent);
     if (calls.length || bins.length) rows.push({ label: "host calls", bars: calls, bins, height });
     return rows;

@@ -17,6 +17,7 @@ from overlapcheck.reports.text import duration_ms, printable
 from overlapcheck.reports.timeline.columns import among, columns, page_text, shifted, timed_columns
 from overlapcheck.reports.timeline.predictions import Fixes, nearest, predictions
 from overlapcheck.reports.timeline.rows import host_threads, tracked
+from overlapcheck.reports.timeline.samples import host_functions
 from overlapcheck.trace.kinds import CallKind, OpKind
 
 DETAIL_ROWS = 120_000
@@ -29,6 +30,7 @@ _CALL_CAUSES = {
     Cause.UNEXPLAINED: (CallKind.OTHER, CallKind.STREAM_QUERY, CallKind.EVENT_QUERY),
 }
 _OP_FACTS = ("track", "entry", "instance", "name", "label", "stream", "bytes", "host_memory", "blocks", "block_threads")
+_FUNCTION_FACTS = ("thread", "row", "function", "file", "line", "code", "library", "state", "cause", "waited_ns")
 _IDLE_FACTS = ("device", "lane", "cause", "worker", "for_host_ns", "for_order_ns", "order_cause", "last_cause")
 _ENTRY_FACTS = ("name", "full_name", "work", "operator", "file", "line", "code", "range", "count", "time_ns")
 
@@ -70,10 +72,11 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
     calls, ranges = trace.calls.lazy().with_row_index("call").filter(in_view).collect(), trace.ranges.filter(in_view)
     threads = host_threads(calls, ranges, trace.threads, extent)
     calls, ranges = threads.of(calls), threads.of(ranges)
+    functions = threads.of(host_functions(diagnosis))
     idle = timeline.idle.with_columns(pl.col("lane", "cause").cast(pl.String)).filter(pl.col("cause") != Cause.NO_WORK)
 
     bins = Bins.over(extent, min(_MOST_BINS, max(64, _BINS_IN_ALL // (len(tracks) + len(threads.rows)))))
-    tables = [ops, calls, ranges, idle, timeline.critical_path]
+    tables = [ops, calls, ranges, functions, idle, timeline.critical_path]
     detail = _detail(tables, steps[typical], [steps[slowest], *wanted[:_MOST_FINDINGS]], budget)
     # A row wider than a few bins stays wherever it is. There cannot be many.
     keep = touches(detail) | (pl.col("end_ns") - pl.col("start_ns") > 4 * bins.width_ns) if detail else pl.lit(True)
@@ -99,6 +102,7 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
         "ops": _op_columns(kept_ops, op_index, call_index, origin),
         "calls": _call_columns(kept_calls, timeline, origin),
         "ranges": timed_columns(ranges.filter(keep), origin, "thread", "row", "name"),
+        "functions": timed_columns(functions.filter(keep), origin, *_FUNCTION_FACTS),
         "idle": timed_columns(idle.filter(keep).sort("start_ns"), origin, *_IDLE_FACTS),
         "path": timed_columns(timeline.critical_path.filter(keep), origin, "resource"),
         "edges": [
