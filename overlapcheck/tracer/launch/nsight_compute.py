@@ -9,6 +9,7 @@ from glob import glob
 from pathlib import Path
 
 from overlapcheck.errors import BadTraceError, RecordingError
+from overlapcheck.trace.kinds import OpKind
 from overlapcheck.trace.model import Trace
 from overlapcheck.trace.names import function_name
 from overlapcheck.tracer.importers.ncu import with_counters
@@ -52,8 +53,8 @@ def profile_kernels(trace: Trace, kernels: Sequence[str], command: Sequence[str]
             "--page": "raw",
             "--log-file": str(log),
         }
-        if options.capture.stop:  # nothing else ends this run, so it takes the kernels' next launches, and is killed
-            arguments |= {"--kernel-id": rf"::regex:\b({functions})\b:", "--kill": "yes"}
+        if options.capture.stop:  # nothing else ends this run, so ncu kills it once it has had each kernel
+            arguments |= {"--launch-count": str(_variants(trace, kernels)), "--kill": "yes"}
         ncu = [find_ncu(environment), "--csv", *(word for pair in arguments.items() for word in pair)]
         status = run_to_end([*ncu, *program], environment, options.stdout)
         text = decode_text(log.read_bytes()) if log.is_file() else ""
@@ -63,3 +64,10 @@ def profile_kernels(trace: Trace, kernels: Sequence[str], command: Sequence[str]
         why = ncu_problem(text) or f"ended with status {status} and no counters. Check that it runs by itself."
         raise RecordingError(f"Nsight Compute {why}") from problem
     return with_counters(trace, launches, "Nsight Compute's run")
+
+
+def _variants(trace: Trace, kernels: Sequence[str]) -> int:
+    """How many kernels of the trace have the functions of these. ncu takes the first launch of each."""
+    functions = set(map(function_name, kernels))
+    names = trace.ops.filter(kind=OpKind.KERNEL)["name"].unique()
+    return min(sum(function_name(name) in functions for name in names), _MOST_LAUNCHES)

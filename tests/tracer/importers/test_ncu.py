@@ -127,6 +127,13 @@ def test_run_kernels_says_so_leaves_the_clocks_and_keeps_the_counters(run):
     assert blamed(overlapcheck.analyze("program.octrace")) == STRIDED
 
 
+def test_with_stop_ncu_ends_the_program_after_one_launch_of_each_kernel(run):
+    assert run("--kernels", "--steps", "3", "--stop", log=text_of("metrics_raw"))[0] == 0
+    arguments = Path("arguments").read_text()
+    functions = arguments.partition("regex:")[2].split()[0].count("|") + 1
+    assert "--kill yes" in arguments and functions <= int(arguments.partition("--launch-count")[2].split()[0]) < 20
+
+
 def test_run_takes_a_file_too(run):
     assert run("--ncu", str(DATA / "metrics_raw.csv.xz"))[0] == 0
     assert "uncoalesced-access" in [found["rule"] for found in json.loads(Path("out.json").read_text())["findings"]]
