@@ -11,10 +11,11 @@ from dataclasses import replace
 from overlapcheck.analyzers.comparison import on_kind
 from overlapcheck.analyzers.comparison.units import Basis, Extent, Unit, match_units, working_parts
 from overlapcheck.analyzers.diagnose import diagnose
-from overlapcheck.analyzers.diagnosis import Diagnosis, Lane
+from overlapcheck.analyzers.diagnosis import Diagnosis, Lane, Window
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.errors import OverlapcheckError
 from overlapcheck.studies.results.sweep import Measurement, Point, Sweep, Trial
+from overlapcheck.trace.model import Trace
 from overlapcheck.tracer.launch.record import Recording
 
 INTERRUPTED = 128 + signal.SIGINT
@@ -61,7 +62,7 @@ def run_sweep(trials: Sequence[Trial], record: Callable[[Trial], Recording], set
 
 
 def _points(trials: Sequence[Trial], record: Callable[[Trial], Recording], settings: Settings) -> Iterator[Point]:
-    kind = ""
+    first: Window | None = None
     for trial in trials:
         try:
             recording = record(trial)
@@ -70,15 +71,23 @@ def _points(trials: Sequence[Trial], record: Callable[[Trial], Recording], setti
             if recording.exit_status:
                 yield Point(trial, failure=f"The program failed with exit status {recording.exit_status}.")
                 continue
-            diagnosis = on_kind(diagnose(recording.trace, settings), kind, settings)
+            diagnosis = _diagnose_like(first, recording.trace, settings)
         except OverlapcheckError as problem:
             yield Point(trial, failure=str(problem))
             continue
         measurement = measure(diagnosis)
-        kind = kind or (diagnosis.window.name if measurement else "")
-        if measurement and diagnosis.window.range is not None:  # times compare only over the same window
-            settings = replace(settings, range=diagnosis.window.range)
+        first = first or (diagnosis.window if measurement else None)
         yield Point(trial, measurement, None if measurement else diagnosis.headline)
+
+
+def _diagnose_like(first: Window | None, trace: Trace, settings: Settings) -> Diagnosis:
+    """On the first point's kind of step. Its range is named only if need be, because that leaves other kinds out."""
+    diagnosis = diagnose(trace, settings)
+    if first is None:
+        return diagnosis
+    diagnosis = on_kind(diagnosis, first.name, settings)
+    same_range = first.range in (None, diagnosis.window.range)
+    return diagnosis if same_range else diagnose(trace, replace(settings, range=first.range))
 
 
 def measure(diagnosis: Diagnosis) -> Measurement | None:

@@ -108,6 +108,15 @@ def test_a_value_that_leaves_no_loop_puts_all_on_their_working_parts():
     assert "working part" in dict(explanations(sweep))["Compared:"]
 
 
+def test_evaluation_counts_alike_at_every_point():
+    p = Program()
+    for name, time_ms in (("train_step", 8), ("eval_step", 4)):
+        for _ in p.steps(4, name):
+            p.kernel(time_ms, name=name)
+    sweep = run_sweep(plan_trials(["N=1,2"], ["p.py"]), lambda _: Recording(p.trace(), 0), Settings())
+    assert [found.step_ms for found in sweep.measured.values()] == pytest.approx([12, 12], rel=0.01)
+
+
 def test_runs_that_share_no_unit_of_work_name_no_best():
     sweep = chunks_swept({1: 10, 4: 30})
     assert json.loads(sweep_json_report(sweep))["best"] is None
