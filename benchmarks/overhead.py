@@ -40,10 +40,8 @@ TOOLS = {
     "nsys": under_nsys,
     "torch.profiler": lambda command, _: subprocess.run([*command, "torch.profiler"], check=False),
 }
-WORKLOADS = {
-    "transformer": ["bare", "cupti", "nsys"],
-    "resnet": ["bare", "cupti", "nsys"],
-    "graph_replay": ["bare", "cupti", "nsys"],
+WORKLOADS = {  # those joined by commas share their processes
+    "graph_replay,transformer,resnet": ["bare", "cupti", "nsys"],
     "pipeline": ["bare", "cupti", "events", "nsys"],
     "pycuda_launch": ["bare", "cupti", "events", "nsys"],
     "torch_launch": ["bare", "cupti", "before the capture", "after the capture", "nsys", "torch.profiler"],
@@ -51,7 +49,7 @@ WORKLOADS = {
 
 
 def measure(workload, processes):
-    """Each tool's median time in microseconds, over all its processes."""
+    """By workload, each tool's median time in microseconds, over all its processes."""
     players = [tool for tool in WORKLOADS[workload] for _ in range(processes)]
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(len(players)) as pool:
         folder = Path(name)
@@ -65,10 +63,13 @@ def measure(workload, processes):
             return json.loads((folder / f"{index}.json").read_text())
 
         times = list(pool.map(play, range(len(players))))
-    return {
-        tool: statistics.median(t for player, own in zip(players, times, strict=True) if player == tool for t in own)
-        for tool in WORKLOADS[workload]
-    }
+
+    def median(part, tool):
+        return statistics.median(
+            t for player, own in zip(players, times, strict=True) if player == tool for t in own[part]
+        )
+
+    return {part: {tool: median(part, tool) for tool in WORKLOADS[workload]} for part in workload.split(",")}
 
 
 def main():
@@ -79,8 +80,8 @@ def main():
     if not shutil.which("nsys"):
         sys.exit("nsys is not on the PATH.")
     missed = False
-    for workload in options.workload or WORKLOADS:
-        times_us = measure(workload, options.processes)
+    groups = (measure(group, options.processes) for group in options.workload or WORKLOADS)
+    for workload, times_us in (item for group in groups for item in group.items()):
         added_us = {tool: time_us - times_us["bare"] for tool, time_us in times_us.items()}
         print(f"{workload} (µs per {'launch' if workload.endswith('_launch') else 'step'})")
         for tool, time_us in times_us.items():

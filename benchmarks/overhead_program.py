@@ -1,4 +1,4 @@
-"""The timed side of overhead.py: `overhead_program.py WORKLOAD FOLDER NAME PLAYERS [torch.profiler]`.
+"""The timed side of overhead.py: `overhead_program.py WORKLOAD[,WORKLOAD...] FOLDER NAME PLAYERS [torch.profiler]`.
 
 All players start together, then take turns on the GPU, so that a slow minute of the machine hits every tool alike.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import nvtx
 
-TURNS, STEPS_PER_TURN, LAUNCHES, REPLAYS = 5, 3, 1000, 50
+TURNS, STEPS_PER_TURN, LAUNCHES, REPLAYS = 5, 3, 1000, 20
 PATIENCE_S = 120
 DETACHING_S = 0.3  # CUPTI leaves at the first wait this long after a capture
 
@@ -108,14 +108,14 @@ def graph_replay():
     """An inference step of about 0.25 ms, replayed and waited for."""
     import torch
 
-    model, batch = encoder(3)
+    model, batch = encoder(8)
     model, batch, graph = model.cuda().half().eval(), batch.half(), torch.cuda.CUDAGraph()
     with torch.no_grad():
         model(batch)
         with torch.cuda.graph(graph):
             model(batch)
 
-    def step():
+    def step(_kept=(model, batch)):  # the graph points into their memory
         for _ in range(REPLAYS):
             graph.replay()
             torch.cuda.synchronize()
@@ -132,30 +132,36 @@ def meet(folder, stage, name, players):
         time.sleep(0.02)
 
 
+def run_each(steps):
+    for step, _ in steps.values():
+        step()
+
+
 def main():
-    workload, folder, name, players = sys.argv[1], Path(sys.argv[2]), sys.argv[3], int(sys.argv[4])
-    step, units = globals()[workload]()
+    workloads, folder, name, players = sys.argv[1].split(","), Path(sys.argv[2]), sys.argv[3], int(sys.argv[4])
+    steps = {each: globals()[each]() for each in workloads}
     profiler = contextlib.nullcontext()
     if sys.argv[5:]:
         import torch
 
         profiler = torch.profiler.profile()
-    times_us = []
+    times_us = {workload: [] for workload in workloads}
     with profiler, (folder / "turn").open("w") as turn:
         with nvtx.annotate("first step"):
-            step()
+            run_each(steps)
         time.sleep(DETACHING_S)
-        step()
+        run_each(steps)
         cores = os.sched_getaffinity(0)
         for index in range(TURNS):
             meet(folder, f"round{index}", name, players)
             fcntl.flock(turn, fcntl.LOCK_EX)
             os.sched_setaffinity(0, {max(cores)})  # this thread only; cores differ more than tools do
-            step()
-            for _ in range(STEPS_PER_TURN):
-                start = time.perf_counter()
+            for workload, (step, units) in steps.items():
                 step()
-                times_us.append((time.perf_counter() - start) * 1e6 / units)
+                for _ in range(STEPS_PER_TURN):
+                    start = time.perf_counter()
+                    step()
+                    times_us[workload].append((time.perf_counter() - start) * 1e6 / units)
             os.sched_setaffinity(0, cores)
             fcntl.flock(turn, fcntl.LOCK_UN)
         (folder / f"{name}.json").write_text(json.dumps(times_us))

@@ -8,16 +8,17 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { PAGE_BYTES = 4096, KEPT_PAGES = 64, MOST_PIECES = 1024 };
+/* Whatever is read must be fetched back by the core that writes it, so a block is well under a page. */
+enum { BLOCK_BYTES = 1024, KEPT_BLOCKS = 128, MOST_PIECES = 1024 };
 
 static pid_t target;
 static bool refused;
-static uintptr_t page_numbers[KEPT_PAGES];
-static char pages[KEPT_PAGES][PAGE_BYTES];
+static uintptr_t block_numbers[KEPT_BLOCKS];
+static char blocks[KEPT_BLOCKS][BLOCK_BYTES];
 
 void peek_begin(pid_t pid) {
     target = pid;
-    memset(page_numbers, 0, sizeof page_numbers);
+    memset(block_numbers, 0, sizeof block_numbers);
 }
 
 bool peek_each(const uintptr_t *addresses, size_t count, void *out, size_t bytes) {
@@ -32,18 +33,18 @@ bool peek_each(const uintptr_t *addresses, size_t count, void *out, size_t bytes
 
 bool peek_was_refused(void) { return refused; }
 
-static const char *page(uintptr_t number) {
-    size_t slot = number % KEPT_PAGES;
+static const char *block(uintptr_t number) {
+    size_t slot = number % KEPT_BLOCKS;
     if (!number) return NULL;
-    if (page_numbers[slot] != number)
-        page_numbers[slot] = peek_each(&(uintptr_t){number * PAGE_BYTES}, 1, pages[slot], PAGE_BYTES) ? number : 0;
-    return page_numbers[slot] ? pages[slot] : NULL;
+    if (block_numbers[slot] != number)
+        block_numbers[slot] = peek_each(&(uintptr_t){number * BLOCK_BYTES}, 1, blocks[slot], BLOCK_BYTES) ? number : 0;
+    return block_numbers[slot] ? blocks[slot] : NULL;
 }
 
 bool peek(uintptr_t address, void *out, size_t bytes) {
     while (bytes) {
-        const char *content = page(address / PAGE_BYTES);
-        size_t offset = address % PAGE_BYTES, part = PAGE_BYTES - offset < bytes ? PAGE_BYTES - offset : bytes;
+        const char *content = block(address / BLOCK_BYTES);
+        size_t offset = address % BLOCK_BYTES, part = BLOCK_BYTES - offset < bytes ? BLOCK_BYTES - offset : bytes;
         if (!content) return false;
         memcpy(out, content + offset, part);
         out = (char *)out + part, address += part, bytes -= part;

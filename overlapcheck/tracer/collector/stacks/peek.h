@@ -6,9 +6,9 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* Chooses the process, and forgets the pages that were read. */
+/* Chooses the process, and forgets the blocks that were read. */
 void peek_begin(pid_t pid);
-/* Reads through whole pages, which are kept until the next `peek_begin`: a stack's frames lie close together. */
+/* Reads through whole blocks, which are kept until the next `peek_begin`: a stack's frames lie close together. */
 bool peek(uintptr_t address, void *out, size_t bytes);
 /* 0 where it cannot be read. */
 uintptr_t peek_word(uintptr_t address);

@@ -25,6 +25,12 @@
 #define LONGEST_JOIN_NS UINT64_C(1000000000)
 enum { REST_FOR_EACH_WORKED = 4 }; /* so that the sampler takes a fifth of a core at most */
 
+/* Reading a thread's frames takes their cache lines from its core, which slows a thread that launches kernel after
+ * kernel by about 3%. Such a thread does much the same all the time, so it is read less often. */
+#define DISPATCH_GAP_NS UINT64_C(150000)
+enum { ROUNDS_FOR_A_DISPATCH_SAMPLE = 5 };
+
+static _Atomic uint64_t latest_call_ns;
 static bool wanted;
 static pthread_t sampler;
 static atomic_bool sampling, joinable;
@@ -59,7 +65,7 @@ static void *sample_until_stopped(void *unused) {
     const char *refusal = begin();
     if (refusal) return spool_note("sampling_refused", refusal, 0), unused;
     bool in_python = stacks_are_pythons();
-    for (uint64_t survey_ns = 0, children_ns = 0; sampling;) {
+    for (uint64_t survey_ns = 0, children_ns = 0, previous_ns = 0, rounds_in_dispatch = 0; sampling;) {
         uint64_t now = now_ns();
         if (now >= survey_ns) {
             survey_ns = now + SURVEY_PERIOD_NS;
@@ -67,7 +73,11 @@ static void *sample_until_stopped(void *unused) {
             (in_python ? python_sampling_find_children : native_sampling_find_threads)();
             now = now_ns();
         }
-        (in_python ? python_sample_own : native_sample)();
+        rounds_in_dispatch = latest_call_ns + DISPATCH_GAP_NS > now ? rounds_in_dispatch + 1 : 0;
+        if (!in_python) native_sample();
+        else if (!rounds_in_dispatch || rounds_in_dispatch % ROUNDS_FOR_A_DISPATCH_SAMPLE == 1) python_sample_own();
+        else samples_repeat(getpid(), previous_ns, now);
+        previous_ns = now;
         if (in_python && now >= children_ns) {
             children_ns = now + CHILD_PERIOD_NS;
             python_sample_children();
@@ -112,10 +122,21 @@ static void finish(void) {
     if (joinable && pthread_timedjoin_np(sampler, NULL, &until) == 0) joinable = false;
 }
 
+static void note_call(const Call *call) {
+    (void)call;
+    atomic_store_explicit(&latest_call_ns, now_ns(), memory_order_relaxed);
+}
+
 static void forget(void) {
     stop();
     joinable = false;
 }
 
 const Watcher sampler_watcher = {
-    .attach = attach, .on_start = start, .on_stop = stop, .on_finish = finish, .on_fork = forget};
+    .attach = attach,
+    .on_start = start,
+    .on_stop = stop,
+    .on_finish = finish,
+    .on_fork = forget,
+    .on_exit = note_call,
+};

@@ -64,6 +64,11 @@ void samples_add(SampledThread *thread, Sample sample, uint64_t now) {
     thread->latest = sample, thread->seen_ns = now;
 }
 
+void samples_repeat(pid_t pid, uint64_t since_ns, uint64_t now) {
+    for (size_t i = 0; i < thread_count; i++)
+        if (threads[i].pid == pid && threads[i].seen_ns >= since_ns) samples_add(&threads[i], threads[i].latest, now);
+}
+
 bool samples_extend_process(pid_t pid, uint64_t now) {
     bool any = false;
     for (size_t i = 0; i < thread_count; i++) {

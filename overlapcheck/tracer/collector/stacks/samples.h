@@ -26,6 +26,8 @@ SampledThread *samples_thread(pid_t pid, pid_t tid);
 /* True if the thread was waiting and has used no processor time since. Its run is then extended to `now`. */
 bool samples_still_waits(SampledThread *thread, uint64_t used_ns, uint64_t now);
 void samples_add(SampledThread *thread, Sample sample, uint64_t now);
+/* Takes the threads that were seen at or after `since_ns` to do the same still. */
+void samples_repeat(pid_t pid, uint64_t since_ns, uint64_t now);
 /* Extends the runs of a process that has not run. False if one of its threads was not waiting. */
 bool samples_extend_process(pid_t pid, uint64_t now);
 /* Writes the open runs, so that a killed program keeps them, and forgets the threads not seen since `alive_ns`. */
