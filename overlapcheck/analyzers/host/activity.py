@@ -21,9 +21,9 @@ from overlapcheck.trace.kinds import CallKind, OpKind, ThreadState
 class HostCause(Enum):
     """Where several apply at one moment, the first wins: a collection inside a loader is a collection."""
 
+    COMPILATION = "compiling"
     COLLECTION = "collecting garbage"
     GIL = "waiting for the interpreter's lock"
-    COMPILATION = "compiling"
     LOADING = "loading data"
 
 
@@ -61,7 +61,8 @@ class HostActivity:
     def feeders(self) -> list[Feeder]:
         """A calling thread with no samples, such as PyTorch's backward thread, is fed by the thread that drives it."""
         calls, table = self.activity.calls, self.activity.trace.calls
-        real = where(calls.row >= 0)
+        feeds_gpu = np.isin(calls.thread, calls.thread[(calls.op >= 0) | (calls.boundary > 0)])
+        real = where((calls.row >= 0) & feeds_gpu)
         _, first, counts = np.unique(calls.thread[real], return_index=True, return_counts=True)
         busiest_first = real[first[np.argsort(-counts, kind="stable")]]
         owners = table.select("pid", pl.col("tid").fill_null(0))[calls.row[busiest_first]].rows()
@@ -75,7 +76,7 @@ class HostActivity:
             own = (self.samples.pid == pid) & (self.samples.tid == tid)
             feeders.append(Feeder(pid, tid, where(calls.thread == thread), self.samples[own], tid == caller))
         # The marks of a window that no thread owns stand on a thread with no calls.
-        alone = where(~np.isin(calls.thread, list(threads)))
+        alone = where(feeds_gpu & ~np.isin(calls.thread, list(threads)))
         return [*feeders, Feeder(-1, -1, alone, self.samples[self.samples.pid < 0], True)] if len(alone) else feeders
 
     def time_ns(self, cause: HostCause) -> Floats:
@@ -124,10 +125,8 @@ class HostActivity:
 
     def gaps(self, calls: Ints, cause: HostCause | None = None) -> Iterator[tuple[Feeder, Intervals]]:
         """The time before these calls that has this cause, or with None that has no known one."""
-        start = self.activity.calls.start
         for feeder, causes in self._causes.items():
-            mine = calls[np.isin(calls, feeder.calls)]
-            gaps = Intervals.union(start[mine] - self.gap_ns[mine], start[mine])
+            gaps = self._gaps_before(calls[np.isin(calls, feeder.calls)])
             if cause:
                 gaps = gaps.shared(causes[cause])
             else:
@@ -162,24 +161,47 @@ class HostActivity:
 
     def _overlapping_causes(self, feeder: Feeder) -> dict[HostCause, Intervals]:
         samples = feeder.samples
-        compiling = self.time_in(feeder, signatures.COMPILER)
+        # PyTorch compiles the backward pass on its own thread, while the others wait.
+        in_compiler = pick(self.stacks.includes(signatures.COMPILER), self.samples.frame, False)
+        compiling = self.samples[in_compiler & (self.samples.pid == feeder.pid)].time
         loading = self.time_in(feeder, signatures.LOADER).plus(self._prepares_uploads(feeder))
         return {
             # A collection stops every Python thread of its process.
             HostCause.COLLECTION: self.collections[self.collections.pid == feeder.pid].time,
-            HostCause.GIL: samples[samples.in_state(ThreadState.GIL_WAIT)].time,
+            HostCause.GIL: samples[samples.in_state(ThreadState.GIL_WAIT)].time.plus(self._backward_locked_out(feeder)),
             HostCause.COMPILATION: compiling.plus(self.time_annotated(feeder, signatures.COMPILER_RANGE)),
             HostCause.LOADING: loading.plus(self.time_annotated(feeder, signatures.LOADER_RANGE)),
         }
+
+    def lock_holders(self, feeder: Feeder) -> Samples:
+        """Where another thread of its process held the interpreter's lock."""
+        samples = self.samples
+        return samples[(samples.pid == feeder.pid) & (samples.tid != feeder.tid) & samples.holds_gil]
+
+    def _backward_locked_out(self, feeder: Feeder) -> Intervals:
+        """PyTorch's backward thread needs the lock now and then, but has no Python stack to be sampled by.
+
+        So a gap there that is too long for dispatch is taken for a wait, while a bystander holds the lock.
+        """
+        holders = self.lock_holders(feeder)
+        bystanders = holders[~np.isin(holders.tid, [each.tid for each in self.feeders])]
+        if not len(bystanders):
+            return Intervals.none()
+        in_backward = pick(self.stacks.includes(signatures.BACKWARD), self.samples.frame, False)
+        backward = self.samples[in_backward & (self.samples.pid == feeder.pid)].time
+        long = feeder.calls[self.gap_ns[feeder.calls] > tuning.host.SLOWEST_DISPATCH_NS]
+        return self._gaps_before(long).shared(backward).shared(bystanders.time)
+
+    def _gaps_before(self, calls: Ints) -> Intervals:
+        start = self.activity.calls.start[calls]
+        return Intervals.union(start - self.gap_ns[calls], start)
 
     def _prepares_uploads(self, feeder: Feeder) -> Intervals:
         """A loader written by hand: code of the kind that builds batches, in gaps that lead to an upload."""
         may_prepare = self.time_in(feeder, signatures.MAY_PREPARE_A_BATCH)
         if not len(may_prepare.start):
             return may_prepare
-        calls = feeder.calls[self._leads_to_upload(feeder.calls)]
-        start = self.activity.calls.start[calls]
-        return may_prepare.shared(Intervals.union(start - self.gap_ns[calls], start))
+        return may_prepare.shared(self._gaps_before(feeder.calls[self._leads_to_upload(feeder.calls)]))
 
     def _leads_to_upload(self, among: Ints) -> Bools:
         calls = self.activity.calls

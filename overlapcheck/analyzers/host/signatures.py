@@ -24,6 +24,7 @@ LOADER = (
 WAITS_FOR_WORKERS = _in(_TORCH_LOADER, "_get_data", "_try_get_data")
 STARTS_OR_STOPS_WORKERS = _in(_TORCH_LOADER, "_shutdown_workers") | _in(r"multiprocessing/process\.py", "start")
 FETCHES_A_BATCH = _in(r"torch/utils/data/_utils/fetch\.py")
+PINNING_THREAD = _in(r"torch/utils/data/_utils/pin_memory\.py", "_pin_memory_loop")
 PINS = pl.col("code").str.contains(r"\.pin_memory\(") | _in(r"torch/utils/data/_utils/pin_memory\.py")
 
 MAY_PREPARE_A_BATCH = (
@@ -34,8 +35,10 @@ MAY_PREPARE_A_BATCH = (
 )
 """These also serve other ends, so they count as loading only where an upload follows."""
 
-TORCH_COMPILER = _in(r"torch/_dynamo/convert_frame\.py", "_compile", "compile_inner") | _in(
-    r"torch/_inductor/compile_fx\.py|torch/_functorch/aot_autograd\.py", "compile_fx", "aot_module_simplified"
+TORCH_COMPILER = (
+    _in(r"torch/_dynamo/convert_frame\.py", "_compile", "compile_inner")
+    | _in(r"torch/_dynamo/backends/common\.py", "_wrapped_bw_compiler")
+    | _in(r"torch/_inductor/compile_fx\.py|torch/_functorch/aot_autograd\.py", "compile_fx", "aot_module_simplified")
 )
 JAX_COMPILER = (
     _in(r"jax/_src/compiler\.py")

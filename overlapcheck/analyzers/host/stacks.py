@@ -58,8 +58,11 @@ class Stacks:
 
     @cached_property
     def users_frame(self) -> FrameIds:
-        """By frame: the innermost of the user's own on its stack."""
-        return self.innermost(self.matches(IS_USERS))
+        """By frame: the innermost of the user's own on its stack. A comprehension counts as the line that it is on."""
+        file, line = (self.frames[name].rank("dense").fill_null(0).to_numpy() for name in ("file", "line"))
+        on_callers_line = (file == pick(file, self.parent, 0)) & (line == pick(line, self.parent, 0)) & (line > 0)
+        is_comprehension = self.matches(pl.col("function").str.contains(r"<(genexpr|listcomp|setcomp|dictcomp)>$"))
+        return self.innermost(self.matches(IS_USERS) & ~(is_comprehension & on_callers_line))
 
     @cached_property
     def framework_frame(self) -> FrameIds:
@@ -70,7 +73,7 @@ class Stacks:
         library = self.frames["library"].rank("dense").fill_null(0).to_numpy()
         has_line = self.frames["file"].is_not_null().to_numpy()
         user = self.users_frame
-        is_entry = (library != 0) & (self.parent == user) & (user >= 0)
+        is_entry = (library != 0) & (pick(library, self.parent, 1) == 0)
         entry = self.innermost(is_entry)
         in_called_library = (library == pick(library, entry, 0)) & (entry > user) & has_line
         deepest = self.innermost(in_called_library)

@@ -104,6 +104,8 @@ def _forks_and_joins(activity: Activity) -> list[tuple[CallIds, CallIds]]:
     its_begin = pick(begins[np.argsort(instance[begins])], instance)
     not_the_owner = (its_begin >= 0) & (pick(calls.thread, its_begin) != calls.thread)
     not_the_owner &= pick(calls.process, its_begin) == calls.process
+    # A thread that neither submits nor waits, such as a loader's pinning thread, does no part of the instance.
+    not_the_owner &= np.isin(calls.thread, calls.thread[(calls.op >= 0) | activity.calls_of(*WAITS)])
     first = where(not_the_owner & (pick(instance, calls.previous) != instance))
     last = where(not_the_owner & (pick(instance, inverse(calls.previous, len(calls))) != instance))
     owners_calls = where(np.isin(calls.thread, np.unique(calls.thread[begins])))

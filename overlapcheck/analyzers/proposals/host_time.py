@@ -18,7 +18,7 @@ from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.proposals.proposals import Proposal, Remedy
 from overlapcheck.analyzers.proposals.wait_edits import held_up
 from overlapcheck.analyzers.replay.replay import Edit
-from overlapcheck.trace.kinds import ThreadState
+from overlapcheck.trace.kinds import CallKind, ThreadState
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +99,24 @@ class HostTime:
         """Of the feeding threads themselves."""
         return Profile.of(self.model.host, ((feeder.samples, time) for feeder, time in self.during.items()))
 
-    def removal(self) -> Edit:
-        return Edit(cut_host=((self.calls, self.call_ns),))
+    def removal(self, outlook: Outlook, left_ns: float = 0) -> Edit:
+        """The stretches go, but for `left_ns` of each. The code after a long one then finds its caches warm."""
+        cut_ns = np.maximum(self.call_ns - left_ns * np.isin(self.calls, self.longest_held), 0)
+        cold, nodes, speed_up = self._cold_calls, self.model.nodes, tuning.host.WARM_HOST_RATIO[outlook]
+        return Edit(
+            cut_host=((self.calls, cut_ns),), scale_host=((cold, speed_up),), scale=((nodes.entry[cold], speed_up),)
+        )
+
+    @cached_property
+    def _cold_calls(self) -> CallIds:
+        """The launches that come soon after a long stretch."""
+        calls = self.model.calls
+        resumed = calls.start[self.calls[self.call_ns > tuning.host.COLD_HOST_NS]]
+        after_pause = Intervals.union(resumed, resumed + tuning.host.COLD_HOST_NS)
+        launches = where(
+            self.model.activity.calls_of(CallKind.LAUNCH) & np.isin(calls.process, calls.process[self.calls])
+        )
+        return launches[after_pause.within(calls.start[launches] - 1, calls.start[launches]) > 0]
 
     def proposal(
         self, message: str, remedy: Remedy, edit: Edit | Callable[[Outlook], Edit], profile: Profile

@@ -16,7 +16,6 @@ from dataclasses import replace
 import numpy as np
 
 from overlapcheck.analyzers.base.arrays import where
-from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.host import signatures
 from overlapcheck.analyzers.host.activity import HostCause
@@ -24,6 +23,7 @@ from overlapcheck.analyzers.host.lines import Profile
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.proposals.host_time import HostTime
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
+from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule, host_gap
 from overlapcheck.trace.kinds import CallKind
 
@@ -50,9 +50,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     who, advice = _compiler(profile)
     each_ns = compiling.total_ns / compiling.steps
     message = f"{who} compiles in {compiling.steps:,} of {model.instances:,} steps, for {duration(each_ns)} each."
-    loads = _module_loads(compiling)
-    edit = replace(compiling.removal(), scale=((model.nodes.entry[loads], 0.0), (model.nodes.exit[loads], 0.0)))
-    proposal = compiling.proposal(message, Remedy(advice), edit, profile)
+    proposal = compiling.proposal(message, Remedy(advice), _without_compiling(compiling), profile)
     yield replace(proposal, count=1, assumptions=("The kernels take as long as they do now, padded or not.",))
 
 
@@ -61,11 +59,18 @@ def _compiler(profile: Profile) -> tuple[str, str]:
     return next(known, _ANY_COMPILER)
 
 
-def _module_loads(compiling: HostTime) -> CallIds:
-    """Those of the steps that compile, which load what was compiled."""
-    model = compiling.model
+def _without_compiling(compiling: HostTime) -> Edit:
+    """The steps that compile also load what was compiled, and run it for the first time, which is slow on the host."""
+    model, other_ns = compiling.model, compiling.model.host.other_ns
     compiles = np.isin(model.calls.instance, model.calls.instance[compiling.calls])
-    return where(model.activity.calls_of(CallKind.MODULE_LOAD) & compiles)
+    loads = where(model.activity.calls_of(CallKind.MODULE_LOAD) & compiles)
+    elsewhere = model.calls_in_window(~compiles)
+    longest_elsewhere_ns = other_ns[elsewhere].max() if len(elsewhere) else np.inf
+    first_runs = where(compiles & (other_ns > longest_elsewhere_ns))
+    return Edit(
+        cut_host=((compiling.calls, compiling.call_ns), (first_runs, other_ns[first_runs] - longest_elsewhere_ns)),
+        scale=((model.nodes.entry[loads], 0.0), (model.nodes.exit[loads], 0.0)),
+    )
 
 
 RULE = Rule(__name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, part_of=host_gap.RULE)

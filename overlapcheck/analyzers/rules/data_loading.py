@@ -16,8 +16,7 @@ for another, the saving is a ceiling.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-
-import numpy as np
+from functools import partial
 
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.intervals import Intervals
@@ -45,10 +44,10 @@ def propose(model: Model) -> Iterator[Proposal]:
         restarting = loading.only(lambda feeder: model.host.time_in(feeder, signatures.STARTS_OR_STOPS_WORKERS))
         waiting = loading.without(restarting).only(lambda feeder: _time_on_workers(model, feeder))
         building = loading.without(restarting).without(waiting)
-        if building.total_ns > waiting.total_ns or (building.total_ns and not _only_the_loader_itself(building)):
-            yield _builds_batches(building, pid)
-        if waiting.total_ns:
+        if _outweighs_receipt(waiting):
             yield _waits_for_workers(waiting, pid)
+        if _outweighs_receipt(building) and not (waiting.total_ns and _only_the_loader_itself(building)):
+            yield _builds_batches(building, pid)
         if restarting.steps > 1:
             yield _restarts_workers(restarting)
 
@@ -56,6 +55,11 @@ def propose(model: Model) -> Iterator[Proposal]:
 def _time_on_workers(model: Model, feeder: Feeder) -> Intervals:
     waits = model.host.time_in(feeder, signatures.WAITS_FOR_WORKERS)
     return waits.plus(model.host.time_annotated(feeder, signatures.WORKERS_RANGE))
+
+
+def _outweighs_receipt(held: HostTime) -> bool:
+    """Workers win nothing on a batch that is as quick to build as it may be to receive."""
+    return held.total_ns > held.stretches * max(tuning.host.BATCH_RECEIPT_NS)
 
 
 def _only_the_loader_itself(building: HostTime) -> bool:
@@ -118,7 +122,7 @@ def _pins_batches(pinning: HostTime, profile: Profile) -> Proposal:
         if by_the_loader
         else "Drop this `pin_memory()`. A `DataLoader` with workers and `pin_memory=True` pins on its own thread."
     )
-    return pinning.proposal(message, Remedy(advice), pinning.removal(), profile)
+    return pinning.proposal(message, Remedy(advice), partial(_received, pinning), profile)
 
 
 def _restarts_workers(restarting: HostTime) -> Proposal:
@@ -126,7 +130,7 @@ def _restarts_workers(restarting: HostTime) -> Proposal:
     option = "dataloader_persistent_workers" if profile.share(signatures.TRAINER) > 0.5 else "persistent_workers"
     message = f"The GPU waits while the loader stops and starts its workers: {restarting.extent()}."
     remedy = Remedy(f"Keep them from one epoch to the next, with `{option}=True`.")
-    return restarting.proposal(message, remedy, restarting.removal(), profile)
+    return restarting.proposal(message, remedy, restarting.removal, profile)
 
 
 def _set_workers(profile: Profile, count: int) -> str:
@@ -147,14 +151,12 @@ def _on_workers(
 ) -> Proposal:
     """The batches arrive ready, but no faster than the workers build them together."""
     model, batches = held.model, held.stretches
-    receivers = held.longest_held
-    entries, receives = model.nodes.entry[receivers], np.isin(held.calls, receivers)
+    entries = model.nodes.entry[held.longest_held]
 
     def edit(outlook: Outlook) -> Edit:
         period_ns = work_ns / batches / (count * tuning.host.WORKER_SPEED_RATIO[outlook])
-        cut_ns = np.maximum(held.call_ns - receives * tuning.host.BATCH_RECEIPT_NS[outlook], 0)
         supply = TimedEdges.of(entries[:-1], entries[1:], Edge.THREAD, period_ns)
-        return Edit(cut_host=((held.calls, cut_ns),), add=(supply,))
+        return replace(_received(held, outlook), add=(supply,))
 
     cores = "The machine has a free core for each worker." if spare is None else None
     start_up = "Starting the workers takes a moment, once, and each holds its own copy of the dataset's Python objects."
@@ -162,8 +164,12 @@ def _on_workers(
     return replace(proposal, assumptions=tuple(filter(None, [cores, start_up])))
 
 
+def _received(held: HostTime, outlook: Outlook) -> Edit:
+    return held.removal(outlook, left_ns=tuning.host.BATCH_RECEIPT_NS[outlook])
+
+
 def _ceiling(held: HostTime, message: str, advice: str, profile: Profile) -> Proposal:
-    return replace(held.proposal(message, Remedy(advice), held.removal(), profile), role=Role.CEILING)
+    return replace(held.proposal(message, Remedy(advice), held.removal, profile), role=Role.CEILING)
 
 
 RULE = Rule(__name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, part_of=host_gap.RULE)

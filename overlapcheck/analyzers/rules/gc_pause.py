@@ -43,7 +43,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     pauses = _during(collecting, long[asked])
     if pauses.total_ns:
         message = f"The GPU waits while `gc.collect()` runs: {pauses.extent()}."
-        yield pauses.proposal(message, _DROP, pauses.removal(), _profile(pauses, long[asked]))
+        yield pauses.proposal(message, _DROP, pauses.removal, _profile(pauses, long[asked]))
 
     pauses = _during(collecting, long[~asked])
     if pauses.total_ns:
@@ -51,7 +51,7 @@ def propose(model: Model) -> Iterator[Proposal]:
             f"The GPU waits while Python collects garbage: {pauses.extent()}. "
             "The line is only where a collection happened to begin."
         )
-        proposal = pauses.proposal(message, _FREEZE, pauses.removal(), _profile(pauses, long[~asked]))
+        proposal = pauses.proposal(message, _FREEZE, pauses.removal, _profile(pauses, long[~asked]))
         yield replace(proposal, assumptions=("The objects that make a collection slow exist before the loop.",))
 
 

@@ -11,19 +11,29 @@ or augments data in the background can cost milliseconds for every launch.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
+
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.phrases import duration
-from overlapcheck.analyzers.host.activity import Feeder, HostCause
+from overlapcheck.analyzers.host import signatures
+from overlapcheck.analyzers.host.activity import HostCause
 from overlapcheck.analyzers.host.lines import Profile
-from overlapcheck.analyzers.host.samples import Samples
+from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.proposals.host_time import HostTime
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
+from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule, host_gap
 
 _REMEDY = Remedy(
     "Run that thread's work in another process, with `multiprocessing` or a `ProcessPoolExecutor`. "
     "If the thread only polls, let it sleep or block between looks."
+)
+_PINNING = Remedy(
+    "This is the `DataLoader`'s pinning thread, which takes the lock for each tensor. "
+    "Return fewer tensors for each batch, or drop `pin_memory=True` where batches are small."
 )
 
 
@@ -31,17 +41,25 @@ def propose(model: Model) -> Iterator[Proposal]:
     waiting = HostTime.of(model, HostCause.GIL)
     if not waiting.total_ns:
         return
-    holders = Profile.of(model.host, ((_holders(model, feeder), time) for feeder, time in waiting.during.items()))
+    holders = Profile.of(
+        model.host, ((model.host.lock_holders(feeder), time) for feeder, time in waiting.during.items())
+    )
     per_step = duration(waiting.total_ns / model.instances) + (" a step" if model.instances > 1 else "")
     who = "another thread holds it at this line" if holders.total_ns else "another thread holds it"
     message = f"The thread that launches work waits {per_step} for the interpreter's lock, while {who}."
-    proposal = waiting.proposal(message, _REMEDY, waiting.removal(), holders)
+    if holders.share(signatures.PINNING_THREAD) > 0.5:
+        yield replace(waiting.proposal(message, _PINNING, waiting.removal, holders), role=Role.CEILING)
+        return
+    proposal = waiting.proposal(message, _REMEDY, partial(_uncontended, waiting), holders)
     yield replace(proposal, assumptions=("A core is free for the other process, and the loop does not wait for it.",))
 
 
-def _holders(model: Model, feeder: Feeder) -> Samples:
-    samples = model.host.samples
-    return samples[(samples.pid == feeder.pid) & (samples.tid != feeder.tid) & samples.holds_gil]
+def _uncontended(waiting: HostTime, outlook: Outlook) -> Edit:
+    """A thread that has just been given the lock back counts as running, though it has yet to wake up and warm up."""
+    long = waiting.calls[waiting.call_ns > tuning.host.SLOWEST_DISPATCH_NS]
+    handover_ns = np.minimum(waiting.model.host.other_ns[long], tuning.host.GIL_HANDOVER_NS[outlook])
+    removal = waiting.removal(outlook)
+    return replace(removal, cut_host=(*removal.cut_host, (long, handover_ns)))
 
 
 RULE = Rule(__name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, part_of=host_gap.RULE)

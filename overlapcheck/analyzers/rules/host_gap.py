@@ -73,11 +73,13 @@ _COMPILING = Remedy("Keep shapes fixed (pad or bucket them), or warm up and cach
 def propose(model: Model) -> Iterator[Proposal]:
     calls, gap_ns = model.calls, model.host.other_ns
     ending = model.calls_in_window((gap_ns >= model.host.dispatch_limit_ns) & model.usual[calls.instance])
-    if not len(model.trace.calls) or gap_ns[ending].sum() < tuning.rules.HOST_GAPS_SHARE * model.recorded_ns:
-        return
     gaps = HostTime(model, dict(model.host.gaps(ending)))
+    if not len(model.trace.calls) or gaps.total_ns <= tuning.rules.HOST_GAPS_SHARE * model.recorded_ns:
+        return
     is_sampled = 2 * gaps.profile().total_ns > gaps.total_ns
-    main, *rest = _by_function(gaps) if is_sampled else _by_neighbouring_calls(model, ending)
+    main, *rest = (
+        _by_function(gaps) if is_sampled else _by_neighbouring_calls(model, np.intersect1d(ending, gaps.calls))
+    )
     least_ns = tuning.rules.OWN_FINDING_GAP_SHARE * gaps.total_ns
     large = [group for group in rest[: tuning.rules.FURTHER_GAP_PLACES] if group.time.total_ns >= least_ns]
 

@@ -44,3 +44,12 @@ SLOWEST_DISPATCH_NS = 1_000_000
 
 HEADLINE_CEILING_RATIO = 1.5
 """A ceiling leads the headline from this far above the plan's gain: two thirds of it would then match the plan."""
+
+COLD_HOST_NS = 4_000_000
+"""Other work for longer than this drives a framework out of the processor's caches, and it takes as long to return."""
+
+WARM_HOST_RATIO = (0.6, 0.72, 1.0)
+"""Launching with warm caches, over the same with cold ones. PyTorch steps of 4 to 8 ms lost 1 ms after such a pause."""
+
+GIL_HANDOVER_NS = (1_000_000, 400_000, 0)
+"""Of a gap with a wait for the lock, what the samples miss of it: up to one sample, at its two ends together."""

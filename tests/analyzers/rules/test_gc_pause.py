@@ -1,7 +1,7 @@
 import pytest
 from hostbuilder import FETCH, GET_ITEM, NEXT, SampledProgram, own, place
 from pins import pins
-from rulecases import model_of, proposals
+from rulecases import model_of, proposals, time_ms
 from tracebuilder import finding, raised
 
 
@@ -34,3 +34,13 @@ def test_automatic_collections_in_some_steps_count_in_full_even_inside_a_loader(
 def test_collections_of_young_objects_are_left_alone():
     assert proposals("gc-pause", model_of(collecting(4, own(9))))
     assert not proposals("gc-pause", model_of(collecting(0.8, own(9))))
+
+
+@pins("host.COLD_HOST_NS", "host.WARM_HOST_RATIO")
+def test_launches_after_a_long_pause_are_slow_until_the_caches_are_warm():
+    p = SampledProgram(call_ms=0.02)
+    for _ in p.steps():
+        p.collects(20, own(33, code="gc.collect()"))
+        for _ in range(200):
+            p.host(0.03), p.kernel(0.001)
+    assert time_ms("gc-pause", model_of(p)) == pytest.approx(10 - 1.1, abs=0.2)

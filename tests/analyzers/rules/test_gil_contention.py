@@ -1,5 +1,7 @@
 import pytest
-from hostbuilder import SampledProgram, own, place
+from hostbuilder import SampledProgram, library, own, place
+from pins import pins
+from rulecases import model_of, proposals, time_ms
 from tracebuilder import finding, raised
 
 
@@ -24,3 +26,19 @@ def test_the_thread_that_holds_the_lock_is_named_and_not_the_one_that_waits():
 def test_a_busy_thread_that_holds_nobody_up_is_not_blamed():
     diagnosis = beside_a_thread("sleeping")
     assert (raised(diagnosis), place(finding(diagnosis, "host-gap"))) == ({"host-gap"}, (40, "forward"))
+
+
+@pins("host.GIL_HANDOVER_NS")
+def test_waking_up_goes_with_the_wait_and_the_threads_own_work_stays():
+    p = SampledProgram()
+    for _ in p.steps():
+        p.seen(3, own(8, "parse_logs"), tid=2), p.runs(3, own(40), "gil_wait"), p.runs(2, own(41)), p.upload(1)
+    assert time_ms("gil-contention", model_of(p)) == pytest.approx(2.6, abs=0.1)
+
+
+def test_the_loaders_pinning_thread_is_not_sent_to_another_process():
+    p = SampledProgram()
+    for _ in p.steps():
+        p.seen(3, library("torch/utils/data/_utils/pin_memory.py", "_pin_memory_loop"), tid=2)
+        p.runs(3, own(40), "gil_wait"), p.kernel(1)
+    assert "pinning thread" in proposals("gil-contention", model_of(p))[0].remedy.text
