@@ -145,6 +145,25 @@ class Participant:
 
 
 @dataclass(frozen=True)
+class Suggestion:
+    """The user's own line, rewritten. Both forms leave out the indentation."""
+
+    file: str
+    line: int
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class SharedEdit:
+    """One change to one line that mends several findings."""
+
+    fix_ids: tuple[int, ...]
+    saving_ms: float
+    """As `Finding.saving_ms`, for the findings together."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """One cause at one place."""
 
@@ -172,6 +191,11 @@ class Finding:
     """Set where the fix is part of the prediction: the key for `Diagnosis.plan` and `Timeline.replay`."""
     host_frames: tuple[HostFrame, ...] = ()
     """For a finding about the host's time, where the host was sampled: the lines that took most of it."""
+    suggestion: Suggestion | None = None
+    """Set where the fix is local to one line."""
+    alone_ms: float | None = None
+    """What the fix's edit wins with no other fix made. Set where the fix is part of the prediction."""
+    shared_edit: SharedEdit | None = None
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 import statistics
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.diagnosis import (
     Cause,
+    Confidence,
     DeviceSummary,
     Diagnosis,
     EngineUse,
@@ -25,6 +27,7 @@ from overlapcheck.trace.kinds import Lack
 STEP_TIMES = "Step times"
 _GRAVE_LACKS = (Lack.GPU_ACTIVITY, Lack.API_CALLS, Lack.EVENT_EDGES)
 _MOST_LEADING_NOTES = 2
+_SAME_SAVING_SHARE = 0.05
 _LEAST_SHOWN_SHARE = 0.05
 _LIMITS = {"h2d": "uploads", "d2h": "downloads", "host": "the host"}
 
@@ -35,10 +38,38 @@ class Step:
 
     findings: tuple[Finding, ...]
     predicted_ms: float
+    wins_ms: float = 0
+    """Against the step before it."""
 
     def __str__(self) -> str:
-        names = " + ".join(titled(found) for found in self.findings)
-        return f"{names} (they only pay together)" if len(self.findings) > 1 else names
+        edits = by_edit(self.findings)
+        names = " + ".join(titled(found) for found in edits)
+        return f"{names} (they only pay together)" if len(edits) > 1 else names
+
+    @property
+    def outcome(self) -> str:
+        return f"wins {duration_ms(self.wins_ms)} → {duration_ms(self.predicted_ms)}"
+
+
+def by_edit(findings: Sequence[Finding]) -> list[Finding]:
+    """Findings that one edit mends, as one finding in the place of the first."""
+    merged = []
+    for found in findings:
+        alike = [other for other in findings if other.shared_edit == found.shared_edit] if found.shared_edit else []
+        if found.shared_edit is None or len(alike) == 1:
+            merged.append(found)
+        elif found is alike[0]:
+            joined = replace(
+                found,
+                rule=" + ".join(other.rule for other in alike),
+                message=" ".join(other.message for other in alike),
+                confidence=next((o.confidence for o in alike if o.confidence is Confidence.LIKELY), found.confidence),
+                assumptions=tuple(dict.fromkeys(text for other in alike for text in other.assumptions)),
+                saving_ms=found.shared_edit.saving_ms,
+                saving_range_ms=None,
+            )
+            merged.append(joined)
+    return merged
 
 
 def timed(diagnosis: Diagnosis) -> bool:
@@ -95,6 +126,22 @@ def qualities(finding: Finding) -> list[str]:
     return parts
 
 
+def alone(finding: Finding) -> str:
+    """Explains a saving that rests on other fixes, or that they take from. Nothing where they leave it as it is."""
+    saving_ms = finding.shared_edit.saving_ms if finding.shared_edit else finding.saving_ms
+    if finding.alone_ms is None or not saving_ms or abs(finding.alone_ms / saving_ms - 1) < _SAME_SAVING_SHARE:
+        return ""
+    by_itself = (
+        duration_ms(finding.alone_ms) if finding.alone_ms > _SAME_SAVING_SHARE * saving_ms else "next to nothing"
+    )
+    return f"{by_itself} alone, and {duration_ms(saving_ms)} once the other fixes are in"
+
+
+def rewritten(finding: Finding) -> list[str]:
+    """The user's line before and after, as in a patch."""
+    return [f"- {finding.suggestion.before}", f"+ {finding.suggestion.after}"] if finding.suggestion else []
+
+
 def time_range(range_ms: tuple[float, float] | None) -> str:
     if range_ms is None or duration_ms(range_ms[0]) == duration_ms(range_ms[1]):
         return ""
@@ -112,10 +159,13 @@ def place_and_code(location: Location) -> str:
 
 def plan(diagnosis: Diagnosis) -> list[Step]:
     by_fix = {found.fix_id: found for found in diagnosis.findings}
-    return [
-        Step(tuple(by_fix[fix] for fix in step.fix_ids if fix in by_fix), step.predicted_mean_ms or step.predicted_ms)
-        for step in diagnosis.plan
-    ]
+    steps, before_ms = [], step_ms(diagnosis.window)
+    for step in diagnosis.plan:
+        after_ms = step.predicted_mean_ms or step.predicted_ms
+        findings = tuple(by_fix[fix] for fix in step.fix_ids if fix in by_fix)
+        steps.append(Step(findings, after_ms, max(before_ms - after_ms, 0)))
+        before_ms = after_ms
+    return steps
 
 
 def outside_plan(diagnosis: Diagnosis) -> list[Finding]:
@@ -143,7 +193,7 @@ def _prediction(window: Window) -> tuple[float | None, tuple[float, float] | Non
 def outlook(diagnosis: Diagnosis) -> str | None:
     """What the fixes win together."""
     measured_ms, (predicted_ms, range_ms) = step_ms(diagnosis.window), _prediction(diagnosis.window)
-    fixes = sum(len(step.fix_ids) for step in diagnosis.plan)
+    fixes = sum(len(by_edit(step.findings)) for step in plan(diagnosis))
     if not fixes or not measured_ms or predicted_ms is None or diagnosis.verdict is Verdict.INCONCLUSIVE:
         return None
     details = speedup(measured_ms, predicted_ms)

@@ -126,7 +126,17 @@ def _calibration(facts: dict[str, Any], settings: Settings) -> Calibration | Non
     return Calibration(*rates) if all(rate > 0 for rate in rates) else settings.calibrations.get(facts.get("name", ""))
 
 
+def waves(activity: Activity) -> Floats:
+    """By operation: how many times over a kernel's blocks would fill the GPU. 1 where that is unknown."""
+    return _demand(activity)[0]
+
+
 def _occupancy(activity: Activity) -> tuple[Floats, Floats]:
+    slots, share = _demand(activity)
+    return np.minimum(slots, 1), np.minimum(share, 1)
+
+
+def _demand(activity: Activity) -> tuple[Floats, Floats]:
     """A kernel's slots and share, from its grid and its blocks' needs. Anything unknown takes a whole engine."""
 
     def positive(column: str) -> NDArray[np.float32]:
@@ -147,7 +157,7 @@ def _occupancy(activity: Activity) -> tuple[Floats, Floats]:
     share = np.maximum(slots, blocks_per_sm * np.minimum(warps / tuning.model.SATURATING_WARPS, 1))
     whole = ~is_any(activity.ops.kind, OpKind.KERNEL) | np.isnan(share)
     slots[whole] = share[whole] = 1
-    return np.minimum(slots, 1), np.minimum(share, 1)
+    return slots, share
 
 
 def _time_sliced(activity: Activity, kernels: OpIds) -> bool:

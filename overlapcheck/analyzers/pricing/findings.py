@@ -7,12 +7,12 @@ import numpy as np
 
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.phrases import duration
-from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Finding, Location, Severity
+from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Finding, Location, Severity, SharedEdit
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import locations
-from overlapcheck.analyzers.pricing.pricing import Fix, Pricer
-from overlapcheck.analyzers.proposals.proposals import Proposal, Role, per_step
+from overlapcheck.analyzers.pricing.pricing import Fix, Pricer, by_edit
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Role, per_step
 
 _MOST_EVIDENCE = 200
 
@@ -30,14 +30,16 @@ def unpriced(fix: Fix, model: Model | None = None, typical: int = 0) -> Finding:
     first, places = fix.lead, places_of(fix.proposals, model)
     counts = (p.count or (per_step(model, p.calls) if model else 1) for p in fix.proposals)
     proven = all(proposal.confidence == Confidence.PROVEN for proposal in fix.proposals)
+    suggestion, lines = first.remedy.suggestion, [(place.file, place.line) for place in places]
     return Finding(
         rule=fix.rule.name,
-        group=fix.rule.group.value,
+        group=_group(fix, model).value,
         severity=first.severity,
         confidence=Confidence.PROVEN if proven else Confidence.LIKELY,
         message=first.message,
         fix=first.remedy.full_text,
-        example=getattr(first.remedy.example, "code", first.remedy.example),  # type: ignore[arg-type]
+        example=first.remedy.example.code if first.remedy.example else None,
+        suggestion=suggestion if suggestion and (suggestion.file, suggestion.line) in lines else None,
         location=places[0],
         also_at=tuple(place for place in places[1:] if place.file or not places[0].file),
         count=max(sum(counts), 1),
@@ -48,18 +50,37 @@ def unpriced(fix: Fix, model: Model | None = None, typical: int = 0) -> Finding:
     )
 
 
+def _group(fix: Fix, model: Model | None) -> Group:
+    """A program with one stream cannot have been slowed by more."""
+    if fix.rule.group is not Group.SLOWER or model is None:
+        return fix.rule.group
+    streams = model.ops.stream[model.ops.instance >= 0]
+    return Group.OVERHEAD if streams.min() == streams.max() else Group.SLOWER
+
+
 def warnings_of(pricer: Pricer, warnings: Sequence[Fix], typical: int) -> Iterator[Finding]:
     without_each = ([other for other in warnings if other != fix] for fix in warnings)
     pricer.prepare(without_each, (Outlook.BEST, Outlook.WORST))
+    edits = by_edit(pricer.model, warnings)
     for number, fix in enumerate(warnings):
         saving, *ends = (
             max(pricer.saving_ns(fix, warnings, outlook), 0) / 1e6
             for outlook in (Outlook.EXPECTED, Outlook.BEST, Outlook.WORST)
         )
-        finding = unpriced(fix, pricer.model, typical)
+        edit = next(edit for edit in edits if fix in edit)
+        finding = replace(
+            unpriced(fix, pricer.model, typical),
+            alone_ms=max(pricer.time_ns([]) - pricer.time_ns(edit), 0) / 1e6,
+            shared_edit=_shared_edit(pricer, edit, warnings) if len(edit) > 1 else None,
+        )
         yield replace(
             finding, severity=Severity.WARNING, saving_ms=saving, saving_range_ms=spread(saving, ends), fix_id=number
         )
+
+
+def _shared_edit(pricer: Pricer, edit: Sequence[Fix], warnings: Sequence[Fix]) -> SharedEdit:
+    saving_ns = pricer.time_ns([fix for fix in warnings if fix not in edit]) - pricer.time_ns(warnings)
+    return SharedEdit(tuple(map(warnings.index, edit)), max(saving_ns, 0) / 1e6)
 
 
 def extras_of(
@@ -72,11 +93,11 @@ def extras_of(
         role = fix.lead.role
         saving_ns = 0 if role is Role.FACT else pricer.saving_ns(fix, warnings)
         if saving_ns >= (tuning.pricing.NOTE_SHARE if role is Role.FIX else tuning.pricing.WARNING_SHARE) * window_ns:
-            ceiling = role is Role.CEILING
+            ceiling, warns = role is Role.CEILING, host_bound if fix.lead.warns is None else fix.lead.warns
             real = saving_ns - pricer.model.overhead_ns >= tuning.pricing.WARNING_SHARE * window_ns
             yield replace(
                 unpriced(fix, pricer.model, typical),
-                severity=Severity.WARNING if ceiling and host_bound and real else Severity.NOTE,
+                severity=Severity.WARNING if ceiling and warns and real else Severity.NOTE,
                 saving_ms=saving_ns / 1e6,
                 saving_is_ceiling=ceiling,
             )

@@ -131,7 +131,7 @@ def split_by_place(pricer: Pricer, fix: Fix, others: Sequence[Fix], window_ns: f
     for proposal in fix.proposals:
         found = [proposal.location] if proposal.location else locations(pricer.model, proposal.calls)
         line = next(((str(place), place.library_line) for place in found if place.line), proposal)
-        by_line.setdefault(line, []).append(proposal)
+        by_line.setdefault((line, proposal.remedy.change), []).append(proposal)
     places = [
         Fix(fix.rule, tuple(sorted(alike, key=lambda p: -_held_ns(pricer.model, p)))) for alike in by_line.values()
     ]
@@ -178,9 +178,19 @@ def _needless(pricer: Pricer, fixes: Sequence[Fix], others: Sequence[Fix], limit
     return ()
 
 
+def by_edit(model: Model, fixes: Sequence[Fix]) -> list[list[Fix]]:
+    """Groups the fixes that are one and the same change to one place."""
+    edits: dict[object, list[Fix]] = {}
+    for fix in fixes:
+        change = fix.lead.remedy.change
+        place = next(map(str, locations(model, fix.lead.calls)), "") if change else ""
+        edits.setdefault((change, place) if place else fix, []).append(fix)
+    return list(edits.values())
+
+
 def plan_steps(pricer: Pricer, warnings: Sequence[Fix]) -> list[tuple[list[Fix], float]]:
     """The order in which to make the fixes, with the time after each step. Some steps need several to pay at all."""
-    units = [[fix] for fix in warnings]
+    units = by_edit(pricer.model, warnings)
     if len(units) > tuning.pricing.PLANNED_FIXES:
         units = [[fix for fix in warnings if fix.rule is rule] for rule in dict.fromkeys(fix.rule for fix in warnings)]
     steps: list[tuple[list[Fix], float]] = []

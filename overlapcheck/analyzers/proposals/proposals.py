@@ -1,20 +1,26 @@
 """What a rule hands in: a cause, its place, and an edit for the replay to price. No rule computes a saving."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 import numpy as np
 
 from overlapcheck.analyzers.base.arrays import Ints, no_indices
 from overlapcheck.analyzers.base.phrases import times
-from overlapcheck.analyzers.diagnosis import Confidence, Evidence, HostFrame, Location, Participant, Severity
+from overlapcheck.analyzers.diagnosis import (
+    Confidence,
+    Evidence,
+    HostFrame,
+    Location,
+    Participant,
+    Severity,
+    Suggestion,
+)
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.proposals.examples import Example
 from overlapcheck.analyzers.replay.replay import Edit
-from overlapcheck.trace.kinds import Library
-from overlapcheck.trace.model import Trace
 
 
 class Group(Enum):
@@ -25,6 +31,8 @@ class Group(Enum):
     SERIALIZATION = "false serialization"
     SLOWER = "more streams make it slower"
     STALE = "stale data"
+    OVERHEAD = "overhead"
+    """What `SLOWER` is called in a program that has only one stream."""
     OTHER = "other"
 
 
@@ -44,12 +52,15 @@ class Role(Enum):
 @dataclass(frozen=True)
 class Remedy:
     text: str
-    example: Example | str | None = None
+    example: Example | None = None
     buffering: str | None = None
     """What must change first about a buffer that the chunks share. A race pass can word it more exactly."""
+    suggestion: Suggestion | None = None
+    change: str | None = None
+    """Names the edit where it can mend several rules' findings. Those that share it and a line read as one."""
 
     def after(self, first: str) -> "Remedy":
-        return Remedy(f"{first} {self.full_text}", self.example)
+        return replace(self, text=f"{first} {self.full_text}", buffering=None)
 
     @property
     def full_text(self) -> str:
@@ -71,6 +82,8 @@ class Proposal:
     assumptions: tuple[str, ...] = ()
     always_reported: bool = False
     """Report it as a note even if its edit wins nothing."""
+    warns: bool | None = None
+    """Whether a `Role.CEILING` is a warning. By default it is one where the host is the limit."""
     limit: str | None = None
     """Report it only where this resource is the limit once the fixes are in. Not for a `Role.FIX`."""
     location: Location | None = None
@@ -82,12 +95,6 @@ class Proposal:
 
     def edit_at(self, outlook: Outlook) -> Edit:
         return self.edit(outlook) if callable(self.edit) else self.edit or Edit()
-
-
-def remedy_for(trace: Trace, remedies: Mapping[Library, Remedy]) -> Remedy:
-    """The wording for the trace's library. JAX hides its CUDA calls, so it gets no C++ example."""
-    general = remedies[Library.CUDA]
-    return remedies.get(trace.info.library, Remedy(general.text) if trace.info.library == Library.JAX else general)
 
 
 def per_step(model: Model, calls: Ints) -> int:

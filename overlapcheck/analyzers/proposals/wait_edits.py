@@ -13,21 +13,14 @@ from overlapcheck.analyzers.model.recorded import TimedEdges
 from overlapcheck.analyzers.proposals.proposals import Remedy
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.window.activity import KERNELS, WAITS
-from overlapcheck.trace.kinds import CallKind, Library, OpKind, StreamKind
+from overlapcheck.trace.kinds import CallKind, OpKind, StreamKind
 
 _DOUBLE_BUFFER = "Double-buffer first: consecutive chunks use the same buffer, so alternate between two or three."
-_EDGE = "Do not just delete it: add an event wherever one stream uses another's result, and wait once at the end."
-EDGE_REMEDIES = {
-    Library.PYCUDA: Remedy(_EDGE, "done.record(producer)\nconsumer.wait_for_event(done)"),
-    Library.CUPY: Remedy(_EDGE, "consumer.wait_event(producer.record())"),
-    Library.PYTORCH: Remedy(_EDGE, "consumer.wait_stream(producer)\ntensor.record_stream(consumer)"),
-    Library.CUDA: Remedy(_EDGE, "cudaEventRecord(done, producer);\ncudaStreamWaitEvent(consumer, done);"),
-}
 
 
 def lift(model: Model, waits: CallIds) -> Edit:
     """The waits go. An instance still ends with all its work done, unless its last wait is among them."""
-    reopened = model.calls.instance[waits[model.waits.ends_step[waits] & model.waits.early[waits]]]
+    reopened = model.calls.instance[waits[model.waits.ends_step[waits] & ~model.waits.guards_ring[waits]]]
     returns = model.nodes.exit[waits]
     reads = model.nodes.exit[waits[value_reads(model)[waits]]]
     alike = np.isin(model.calls.site, model.calls.site[waits[model.calls.op[waits] >= 0]]) & ~model.waits.feedback
@@ -41,12 +34,27 @@ def lift(model: Model, waits: CallIds) -> Edit:
 
 
 def value_reads(model: Model) -> Bools:
-    """By call: a download of a single value that the program waits for. It is a wait, whatever the memory."""
+    """By call: a small download that the program waits for. It is a wait, whatever the memory."""
     ops = model.ops
-    scalar = model.activity.ops_of(OpKind.DOWNLOAD) & (ops.bytes <= tuning.model.SCALAR_BYTES)
+    small = model.activity.ops_of(OpKind.DOWNLOAD) & (ops.bytes <= tuning.rules.SMALL_COPY_BYTES)
     awaited = mask_of(model.calls.previous[model.activity.calls_of(*WAITS)], len(model.calls))
-    meant_to_wait = awaited | model.activity.calls_of(CallKind.COPY_SYNC)
-    return mask_of(ops.call[scalar], len(model.calls)) & model.holds.by_copy & meant_to_wait
+    by_library = mask_of(model.calls.previous[model.waits.completes_copy], len(model.calls))
+    scalar = pick(ops.bytes, model.calls.op, np.inf) <= tuning.model.SCALAR_BYTES
+    meant_to_wait = (awaited & scalar) | by_library | model.activity.calls_of(CallKind.COPY_SYNC)
+    return mask_of(ops.call[small], len(model.calls)) & model.holds.by_copy & meant_to_wait
+
+
+def completes_value_read(model: Model) -> Bools:
+    """By call: the wait with which a library ends one of the `value_reads`."""
+    return np.asarray(model.waits.completes_copy & pick(value_reads(model), model.calls.previous, False))
+
+
+def tiny_blocking_uploads(model: Model) -> Bools:
+    """By operation: an upload of a few values that the program waits for. It too is a wait, whatever the memory."""
+    blocks = mask_of(model.calls.previous[model.waits.completes_copy], len(model.calls))
+    blocks |= model.activity.calls_of(CallKind.COPY_SYNC)
+    tiny = model.activity.ops_of(OpKind.UPLOAD) & (model.ops.bytes <= tuning.model.PARAMETER_BYTES)
+    return np.asarray(tiny & pick(blocks, model.ops.call, False))
 
 
 def on_borrowed_stream(model: Model) -> Bools:

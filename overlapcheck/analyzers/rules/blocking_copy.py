@@ -5,10 +5,11 @@ default stream. The GPU runs out of work each time. PyTorch's `.to()`, `.cuda()`
 PyCUDA's `In`, `Out`, `get` and `set` all block in this way unless told otherwise.
 
 **Fix.** Use the asynchronous form on a stream, and wait once where the results are used. The host buffer must be
-pinned for the call to return early, and must stay untouched until that wait.
+pinned for the call to return early, and must stay untouched until that wait. A constant, such as
+`torch.tensor([0.5], device="cuda")`, is uploaded in this way each time: make it once.
 
 **Prediction.** The host goes on at once. Kernels keep their order, and each step still ends with its work done. A copy
-whose data decides the next upload is left alone.
+whose data decides the next upload is left alone, and one whose data is sent or gives a size is `early-sync`'s note.
 """
 
 from collections.abc import Iterator
@@ -16,53 +17,52 @@ from dataclasses import replace
 
 import numpy as np
 
+from overlapcheck.analyzers.advice.copies import copy_remedy, is_tiny
+from overlapcheck.analyzers.advice.waits import liftable, reads_values, wait_remedy
 from overlapcheck.analyzers.base.arrays import Ints, mask_of, pick, where
+from overlapcheck.analyzers.base.ids import OpIds
+from overlapcheck.analyzers.base.phrases import size
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.places import by_place
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
-from overlapcheck.analyzers.proposals.wait_edits import independence, lift, on_borrowed_stream, with_buffers
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, how_often
+from overlapcheck.analyzers.proposals.wait_edits import (
+    completes_value_read,
+    independence,
+    lift,
+    on_borrowed_stream,
+)
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
-from overlapcheck.trace.kinds import CallKind, Library
-
-REMEDIES = {
-    Library.PYCUDA: Remedy(
-        "Use the `_async` copy on a stream (`In`, `Out`, `get` and `set` block), and wait once, where it is used.",
-        "cuda.memcpy_htod_async(device, host, stream)\ncuda.memcpy_dtoh_async(result, device, stream)",
-    ),
-    Library.CUPY: Remedy(
-        "Copy on a stream without blocking, then wait once where the results are used.",
-        "gpu.set(host, stream)\ngpu.get(stream, out=result, blocking=False)",
-    ),
-    Library.PYTORCH: Remedy(
-        "Copy with `non_blocking=True`, and wait once before the host reads a result.",
-        "batch = batch.to('cuda', non_blocking=True)\nresults[i].copy_(output, non_blocking=True)",
-    ),
-    Library.CUDA: Remedy(
-        "Use the asynchronous copy on a stream, then wait once where the results are used.",
-        "cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault, stream);",
-    ),
-}
+from overlapcheck.trace.kinds import CallKind, OpKind
 
 
 def propose(model: Model) -> Iterator[Proposal]:
-    synchronous = model.activity.calls_of(CallKind.COPY_SYNC)
-    for calls in by_place(model, where(model.waits.early & (synchronous | model.waits.completes_copy))):
-        yield Proposal(
-            f"A synchronous copy holds the host before it has submitted the next work, {how_often(model, calls)}.",
-            with_buffers(model, remedy_for(model.trace, REMEDIES), calls),
-            calls,
-            _copies(model, calls),
-            _made_asynchronous(model, calls),
-            assumptions=independence(model, calls),
-        )
+    ops, synchronous = model.ops, model.activity.calls_of(CallKind.COPY_SYNC)
+    copy = np.where(synchronous, model.calls.op, pick(model.calls.op, model.calls.previous))
+    blocking = liftable(model) & (synchronous | model.waits.completes_copy) & ~completes_value_read(model)
+    downloads = pick(model.activity.ops_of(OpKind.DOWNLOAD), copy, False)
+    for direction, noun in ((~downloads, "upload"), (downloads, "download")):
+        for calls in by_place(model, where(blocking & direction & (copy >= 0))):
+            copies, edit = copy[calls], _made_asynchronous(model, calls)
+            if noun == "upload" and is_tiny(model, copies):
+                edit = _with_no_staging(model, edit, copies)
+            only_values = noun == "download" and reads_values(model, calls)
+            yield Proposal(
+                f"A synchronous {noun} of {size(float(ops.bytes[copies].mean()))} holds the host before it has "
+                f"submitted the next work, {how_often(model, calls)}.",
+                wait_remedy(model, calls) if only_values else copy_remedy(model, copies),
+                calls,
+                copies,
+                edit,
+                assumptions=independence(model, calls),
+            )
 
 
-def _copies(model: Model, calls: Ints) -> Ints:
-    """A library's blocking copy is submitted by the call before its wait."""
-    ops = model.calls.op[np.where(model.waits.completes_copy[calls], model.calls.previous[calls], calls)]
-    return np.asarray(ops[ops >= 0])
+def _with_no_staging(model: Model, edit: Edit, uploads: OpIds) -> Edit:
+    """A value that is made once, or that the driver takes at the call, holds the host for nothing."""
+    staging = model.edges_into(model.nodes.exit[model.ops.call[uploads]], Edge.STAGING)
+    return replace(edit, drop=np.r_[edit.drop, staging])
 
 
 def _made_asynchronous(model: Model, calls: Ints) -> Edit:

@@ -13,12 +13,13 @@ iterations is taken for a real barrier and left alone.
 
 from collections.abc import Iterator
 
-from overlapcheck.analyzers.base.arrays import where
+from overlapcheck.analyzers.advice.scene import scene_of
+from overlapcheck.analyzers.advice.waits import edge_remedy, liftable
+from overlapcheck.analyzers.base.arrays import Ints, where
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import by_place
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often
 from overlapcheck.analyzers.proposals.wait_edits import (
-    EDGE_REMEDIES,
     covers_several_streams,
     held_up,
     independence,
@@ -32,10 +33,10 @@ _NARROWER = Remedy("Keep a wait here, but for the stream or event whose result t
 
 
 def propose(model: Model) -> Iterator[Proposal]:
-    for calls in by_place(model, where(model.waits.early & covers_several_streams(model))):
+    for calls in by_place(model, where(liftable(model) & covers_several_streams(model))):
         yield Proposal(
             f"The host waits for the whole device before it submits the next work, {how_often(model, calls)}.",
-            with_buffers(model, remedy_for(model.trace, EDGE_REMEDIES), calls),
+            _remedy(model, calls),
             calls,
             held_up(model, calls),
             lift(model, calls),
@@ -51,6 +52,10 @@ def propose(model: Model) -> Iterator[Proposal]:
             narrow(model, needed),
             assumptions=("The host needs only the work that it submitted last.",),
         )
+
+
+def _remedy(model: Model, waits: Ints) -> Remedy:
+    return with_buffers(model, edge_remedy(scene_of(model, waits)), waits)
 
 
 RULE = Rule(__name__, __doc__, Group.EARLY_SYNCS, propose=propose, lifts=Lifts.HOST_WAITS)

@@ -15,6 +15,7 @@ served a request that the block would have fitted. Where no allocation could tak
 
 from collections.abc import Iterator
 
+from overlapcheck.analyzers.proposals.examples import Example, example
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.causes import Race
@@ -22,19 +23,6 @@ from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races
 from overlapcheck.analyzers.rules import Rule
 from overlapcheck.trace.kinds import Library
-
-EXAMPLES = {
-    Library.PYCUDA: "done.record(user)\nowner.wait_for_event(done)",
-    Library.CUPY: "owner.wait_event(user.record())",
-    Library.PYTORCH: "owner.wait_stream(user)",
-    Library.CUDA: "cudaEventRecord(done, user);\ncudaStreamWaitEvent(owner, done);",
-}
-_BEFORE_USE = {
-    Library.PYCUDA: "ready.record(owner)\nuser.wait_for_event(ready)",
-    Library.CUPY: "user.wait_event(owner.record())",
-    Library.PYTORCH: "side.wait_stream(torch.cuda.current_stream())",
-    Library.CUDA: "cudaEventRecord(ready, owner);\ncudaStreamWaitEvent(user, ready);",
-}
 
 
 def check(races: Races) -> Iterator[Proposal]:
@@ -59,12 +47,12 @@ def _pooled(races: Races, race: Race) -> Proposal:
     edge = wording.event_edge(memory, race.before, race.after)
     location = freed.location if freed.location.file else wording.location_of(memory, race.before)
     if memory.blocks["stream"][block] == wording.stream_id(memory, race.before):  # the new owner is the stranger
-        remedy, location = Remedy(edge, _BEFORE_USE.get(library)), wording.location_of(memory, race.after)
+        remedy, location = Remedy(edge, example("event-edge", library)), wording.location_of(memory, race.after)
     elif memory.blocks["allocator"][block] == Library.PYTORCH:
         text = f"Call record_stream on the tensor with {user} before it is dropped{wording.at(freed.location)}."
-        remedy = Remedy(text, "tensor.record_stream(side)  # the stream that uses it")
+        remedy = Remedy(text, example("keep-alive", Library.PYTORCH))
     else:
-        remedy = Remedy(f"{edge} Or keep a reference to the array until that work is done.", EXAMPLES.get(library))
+        remedy = Remedy(f"{edge} Or keep a reference to the array until that work is done.", _keeping_alive(library))
     return races.proposal(race, message, remedy, location, freed, *more)
 
 
@@ -77,7 +65,9 @@ def _unpooled(races: Races, race: Race) -> Proposal:
     if race.kind == Kind.EARLY_USE:
         message = f"{wording.sentence(work)} on {user} can run before {owner} has allocated its memory."
         text = f"Record an event on {owner} after the allocation{there}, and make {user} wait for it before {work}."
-        return races.proposal(race, message, Remedy(text, _BEFORE_USE.get(library)), wording.location_of(memory, node))
+        return races.proposal(
+            race, message, Remedy(text, example("event-edge", library)), wording.location_of(memory, node)
+        )
     freed = wording.free(memory, int(memory.uses.driver_block[use]))
     if race.kind == Kind.AFTER_FREE:
         message = f"{wording.sentence(work)} is given memory that was already freed{there}."
@@ -85,7 +75,14 @@ def _unpooled(races: Races, race: Race) -> Proposal:
         return races.proposal(race, message, remedy, wording.location_of(memory, node), freed)
     message = f"Stream-ordered memory is freed on {owner} while {work} may still be using it on {user}."
     text = f"Record an event on {user} after {work}, and make {owner} wait for it before the free{there}."
-    return races.proposal(race, message, Remedy(text, EXAMPLES.get(library)), wording.location_of(memory, other), freed)
+    return races.proposal(
+        race, message, Remedy(text, _keeping_alive(library)), wording.location_of(memory, other), freed
+    )
+
+
+def _keeping_alive(library: Library) -> Example | None:
+    """For memory that is not PyTorch's own, to which `record_stream` does not apply."""
+    return None if library == Library.PYTORCH else example("keep-alive", library)
 
 
 RULE = Rule(__name__, __doc__, Group.STALE, check=check)

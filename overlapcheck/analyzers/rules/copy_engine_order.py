@@ -21,37 +21,19 @@ from overlapcheck.analyzers.diagnosis import Cause, Confidence
 from overlapcheck.analyzers.model.engines import device_property
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
-from overlapcheck.trace.kinds import Library
 
-_BREADTH = "Issue breadth first: every chunk's upload, then every kernel, then every download."
-_PYTHON = Remedy(
-    _BREADTH, "for stage in (upload, launch, download):\n    for chunk, stream in work:\n        stage(chunk, stream)"
+_BREADTH_FIRST = Remedy(
+    "Issue breadth first: every chunk's upload, then every kernel, then every download. Each stays on its chunk's "
+    "stream, and each chunk needs buffers of its own."
 )
-ORDER_REMEDIES = dict.fromkeys(Library, _PYTHON) | {
-    Library.CUDA: Remedy(
-        _BREADTH, "for (auto stage : {upload, launch, download})\n    for (int i = 0; i < n; i++) stage(i);"
-    )
-}
-_FIRST = "Issue the small copy before the large one, or split the large one into pieces."
-SMALL_REMEDIES = {
-    Library.PYCUDA: Remedy(
-        _FIRST, "cuda.memcpy_htod_async(d_small, small, urgent)\ncuda.memcpy_htod_async(d_large, large, bulk)"
-    ),
-    Library.CUPY: Remedy(_FIRST, "d_small.set(small, urgent)\nd_large.set(large, bulk)"),
-    Library.PYTORCH: Remedy(
-        _FIRST,
-        "d_small.copy_(small, non_blocking=True)\n"
-        "with torch.cuda.stream(bulk):\n    d_large.copy_(large, non_blocking=True)",
-    ),
-    Library.CUDA: Remedy(
-        _FIRST,
-        "cudaMemcpyAsync(d_few, few, n, kind, urgent);\ncudaMemcpyAsync(d_many, many, m, kind, bulk);",
-    ),
-}
+_SMALL_FIRST = Remedy(
+    "Issue the small copy before the large one, or split the large one into pieces. Leave each on the stream that "
+    "it is on, so that what uses its data still waits for it."
+)
 
 
 def propose(model: Model) -> Iterator[Proposal]:
@@ -64,7 +46,7 @@ def propose(model: Model) -> Iterator[Proposal]:
         yield Proposal(
             f"{'The only copy engine serves' if one_engine else 'The driver serves'} copies in issue order, so one "
             f"that is ready waits behind another stream's that is not, {how_often(model, ops.call[held])}.",
-            remedy_for(model.trace, ORDER_REMEDIES),
+            _BREADTH_FIRST,
             np.unique(ops.call[held]),
             held,
             Edit(drop=edges),
@@ -78,7 +60,7 @@ def propose(model: Model) -> Iterator[Proposal]:
             f"A copy of {size(float(np.median(ops.bytes[small])))} waits "
             f"{duration(float(np.median((ops.start - starts.ready)[small])))} behind another stream's copy of "
             f"{size(float(np.median(ops.bytes[ahead[small]])))}, {how_often(model, ops.call[small])}.",
-            remedy_for(model.trace, SMALL_REMEDIES),
+            _SMALL_FIRST,
             np.unique(ops.call[small]),
             np.union1d(small, ahead[small]),
             Edit(go_first=small),

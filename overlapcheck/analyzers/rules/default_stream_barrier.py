@@ -15,28 +15,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from overlapcheck.analyzers.advice.scene import scene_of
 from overlapcheck.analyzers.base.arrays import Ints, is_any, pick, where
 from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often
 from overlapcheck.analyzers.proposals.wait_edits import on_borrowed_stream
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
-from overlapcheck.trace.kinds import Library, StreamKind
-
-_MOVE = "Put this operation on its chunk's stream, and create the streams as non-blocking."
-REMEDIES = {
-    Library.PYCUDA: Remedy(
-        f"{_MOVE} For `gpuarray` arithmetic, use an `ElementwiseKernel`, which takes a stream.",
-        "stream = cuda.Stream(1)  # 1: non-blocking\ncuda.memset_d32_async(flag, 0, 1, stream)",
-    ),
-    Library.CUPY: Remedy(_MOVE, "with cp.cuda.Stream(non_blocking=True):\n    result = 2 * chunk"),
-    Library.PYTORCH: Remedy(_MOVE, "with torch.cuda.stream(stream):\n    result = 2 * chunk"),
-    Library.CUDA: Remedy(
-        _MOVE, "cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);\ncudaMemsetAsync(flag, 0, 4, stream);"
-    ),
-}
+from overlapcheck.trace.kinds import CallKind, StreamKind
 
 
 def propose(model: Model) -> Iterator[Proposal]:
@@ -60,13 +48,22 @@ def _lifted(model: Model, barriers: Ints, fence: Ints, other: Ints, role: Role) 
     shown = np.unique(nodes.op[np.r_[fence, other]])
     return Proposal(
         f"Work on the legacy default stream fences {fenced}, {how_often(model, calls)}.",
-        remedy_for(model.trace, REMEDIES),
+        _remedy(model, calls),
         calls,
         shown[shown >= 0],
         Edit(drop=barriers),
         role,
         assumptions=("The default-stream work concerns only the chunk beside it.",),
     )
+
+
+def _remedy(model: Model, calls: Ints) -> Remedy:
+    scene = scene_of(model, calls)
+    text = "Put this operation on the stream that its chunk's other work is on. A new stream would race with that work."
+    if "gpuarray" in (scene.place.library_frame or ""):
+        return Remedy(f"{text} For `gpuarray` arithmetic, use an `ElementwiseKernel`, which takes a stream.")
+    memsets = model.activity.calls_of(CallKind.MEMSET)[calls].all()
+    return Remedy(text, scene.example("own-stream-memset" if memsets else "own-stream"))
 
 
 RULE = Rule(__name__, __doc__, Group.SERIALIZATION, propose=propose, lifts=Lifts.DEFAULT_STREAM_BARRIER)

@@ -5,82 +5,64 @@ forms one line. Reading a single value waits too: `.item()`, `float(x)`, `if x >
 with a boolean mask, which must learn the size of its result.
 
 **Fix.** Submit everything first, and wait once where the results are used. If the host needs each result, wait for the
-previous chunk after submitting the current one. Keep a loss or a residual on the GPU, and read it every few steps.
+previous chunk or step after submitting the current one. Keep a loss or a residual on the GPU, and read it every few
+steps.
 
 **Prediction.** The waits go and the data flow stays: kernels keep their order unless they are the same kernels on
-separate streams. A wait at the end of a marked step is kept, unless it only reads a value. A wait whose download
-decides the next upload is never reported. That is so where the Python source computes the upload from the download,
-where the two share host memory that nothing refills, and where both are tiny. A wait for an older chunk, as in a ring
-of buffers, gets only a note.
+separate streams. A wait at the end of a marked step is kept, unless it only reads a value, or host work follows that
+could run beside the GPU's.
+
+**Waits that stay.** One whose download decides the next upload is never reported. That is so where the Python source
+computes the upload from the download, where the two share host memory that nothing refills, and where both are tiny.
+One whose data is then sent to another rank, or gives the size of a tensor or a collective, gets a note that says what
+would remove the need. So does one that only looks like that, and a wait for an older chunk in a ring of buffers.
 """
 
 from collections.abc import Iterator
 
-from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import pick, where
+import numpy as np
+
+from overlapcheck.analyzers.advice.copies import host_time_after
+from overlapcheck.analyzers.advice.needs import REASONS, needs, remedy_for_need
+from overlapcheck.analyzers.advice.scene import scene_of
+from overlapcheck.analyzers.advice.waits import before_host_work, liftable, reads_values, wait_remedy
+from overlapcheck.analyzers.base.arrays import Bools, Ints, where
+from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.model.places import by_place
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
+from overlapcheck.analyzers.model.places import by_place, place_ids
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often
 from overlapcheck.analyzers.proposals.wait_edits import (
-    EDGE_REMEDIES,
+    completes_value_read,
     covers_several_streams,
     held_up,
     independence,
     lift,
-    orders_streams,
     value_reads,
-    with_buffers,
 )
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import WAITS
-from overlapcheck.trace.kinds import CallKind, Library
+from overlapcheck.trace.kinds import CallKind
 
-_DEFER = "Submit every chunk first, then wait once where the results are used."
-REMEDIES = {
-    Library.PYCUDA: Remedy(
-        _DEFER, "for chunk in chunks:\n    submit(chunk)\nfor stream in streams:\n    stream.synchronize()"
-    ),
-    Library.CUPY: Remedy(
-        _DEFER, "for chunk, stream in work:\n    with stream:\n        submit(chunk)\ncp.cuda.Device().synchronize()"
-    ),
-    Library.PYTORCH: Remedy(_DEFER, "for batch in batches:\n    submit(batch)\ntorch.cuda.synchronize()"),
-    Library.CUDA: Remedy(
-        _DEFER, "for (int i = 0; i < chunks; i++) submit(i, streams[i % n]);\ncudaDeviceSynchronize();"
-    ),
-}
-_KEEP_ON_GPU = "Keep the value on the GPU and read it later: after the loop, or every few iterations."
-VALUE_REMEDIES = {
-    Library.PYCUDA: Remedy(
-        _KEEP_ON_GPU, "cuda.memcpy_dtoh_async(pinned_values[i : i + 1], value, stream)  # read after the loop"
-    ),
-    Library.CUPY: Remedy(_KEEP_ON_GPU, "history.append(value)  # not float(value)\nvalues = cp.stack(history).get()"),
-    Library.PYTORCH: Remedy(
-        f"{_KEEP_ON_GPU} Replace boolean-mask indexing with `torch.where`.",
-        "total += loss.detach()  # not loss.item()\nkept = torch.where(mask, x, 0)  # not x[mask]",
-    ),
-    Library.CUDA: Remedy(_KEEP_ON_GPU, "cudaMemcpyAsync(&pinned[i], value, size, cudaMemcpyDeviceToHost, stream);"),
-}
+_ONE_STEP_LATE = "The next step needs nothing that the host computes from this one, and you want throughput."
 
 
 def propose(model: Model) -> Iterator[Proposal]:
-    waits = model.activity.calls_of(*WAITS) & ~covers_several_streams(model) & ~model.waits.completes_copy
-    reads = value_reads(model) & model.activity.calls_of(CallKind.COPY_ASYNC)
-    for calls in by_place(model, where(model.waits.early & (waits | reads))):
-        fetched = pick(model.ops.bytes, model.waits.download[calls], float("inf"))
-        counted = calls[waits[calls]] if waits[calls].any() else calls
-        if (fetched <= tuning.model.SCALAR_BYTES).mean() > 0.5:
-            what, remedy = "reads a value back from the GPU", remedy_for(model.trace, VALUE_REMEDIES)
-        else:
-            remedy = remedy_for(model.trace, EDGE_REMEDIES if orders_streams(model, counted) else REMEDIES)
-            what, remedy = "waits for the GPU", with_buffers(model, remedy, calls)
-        yield Proposal(
-            f"The host {what} before it submits the next work, {how_often(model, counted)}.",
-            remedy,
-            counted,
-            held_up(model, counted),
-            lift(model, calls),
-            assumptions=independence(model, calls),
-        )
+    value_read = completes_value_read(model) | (value_reads(model) & model.activity.calls_of(CallKind.COPY_ASYNC))
+    plain = model.activity.calls_of(*WAITS) & ~covers_several_streams(model) & ~model.waits.completes_copy
+    closing = before_host_work(model)
+    early = where((liftable(model) & (plain | value_read)) | closing)
+    for calls in by_place(model, early, place=_places(model, early, closing[early])):
+        counted = _one_for_each(model, calls)
+        what = "reads a value back from the GPU" if reads_values(model, counted) else "waits for the GPU"
+        message = f"The host {what} before it submits the next work, {how_often(model, counted)}."
+        assumptions = independence(model, calls)
+        if closing[calls].any():
+            after_ns = float(np.median(host_time_after(model, calls[closing[calls]])))
+            message += f" The step ends in this wait, and the GPU then idles through {duration(after_ns)} of host work."
+            assumptions = (_ONE_STEP_LATE,)
+        remedy = wait_remedy(model, counted)
+        yield Proposal(message, remedy, counted, held_up(model, counted), lift(model, calls), assumptions=assumptions)
+    yield from _needed_waits(model)
     guards = where(model.waits.guards_ring)
     if len(guards):
         yield Proposal(
@@ -91,6 +73,37 @@ def propose(model: Model) -> Iterator[Proposal]:
             lift(model, guards),
             Role.OPTION,
         )
+
+
+def _places(model: Model, calls: Ints, closing: Bools) -> Ints:
+    """The waits that end a step must all go for it to overlap the next, so they count at the longest one's place."""
+    places = place_ids(model.trace, model.calls.site[calls])
+    if closing.any():
+        places[closing] = places[np.argmax(closing * (model.calls.end - model.calls.start + 1)[calls])]
+    return places
+
+
+def _one_for_each(model: Model, calls: Ints) -> Ints:
+    """A copy that holds the host and the wait after it are one wait to the user."""
+    explicit = calls[model.activity.calls_of(*WAITS)[calls]]
+    return explicit if len(explicit) else calls
+
+
+def _needed_waits(model: Model) -> Iterator[Proposal]:
+    """A note for each reason, priced at the most that designing the need away could win."""
+    for need, reason in REASONS.items():
+        calls = where(model.waits.early & (needs(model) == need))
+        if len(calls):
+            counted = _one_for_each(model, calls)
+            yield Proposal(
+                f"The host waits for the GPU {how_often(model, counted)}, and {reason}.",
+                remedy_for_need(need, scene_of(model, counted)),
+                counted,
+                held_up(model, counted),
+                lift(model, calls),
+                Role.CEILING,
+                warns=False,
+            )
 
 
 RULE = Rule(__name__, __doc__, Group.EARLY_SYNCS, propose=propose, lifts=Lifts.HOST_WAITS)

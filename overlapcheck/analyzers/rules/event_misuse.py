@@ -13,25 +13,12 @@ the same stream, is no finding. Neither is a ring's first wait for an event that
 
 from collections.abc import Iterator
 
+from overlapcheck.analyzers.proposals.examples import example
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races
 from overlapcheck.analyzers.rules import Rule
-from overlapcheck.trace.kinds import Library
-
-IN_ORDER = {
-    Library.PYCUDA: "done.record(producer)  # first\nconsumer.wait_for_event(done)",
-    Library.CUPY: "done.record(producer)  # first\nconsumer.wait_event(done)",
-    Library.PYTORCH: "done.record(producer)  # first\nconsumer.wait_event(done)",
-    Library.CUDA: "cudaEventRecord(done, producer);  // first\ncudaStreamWaitEvent(consumer, done);",
-}
-ONE_EACH = {
-    Library.PYCUDA: "for producer in producers:\n    consumer.wait_for_event(cuda.Event().record(producer))",
-    Library.CUPY: "for producer in producers:\n    consumer.wait_event(producer.record())",
-    Library.PYTORCH: "for producer in producers:\n    consumer.wait_stream(producer)",
-    Library.CUDA: "cudaEventRecord(done[i], producers[i]);\ncudaStreamWaitEvent(consumer, done[i]);  // for each i",
-}
 
 
 def check(races: Races) -> Iterator[Proposal]:
@@ -51,7 +38,7 @@ def check(races: Races) -> Iterator[Proposal]:
         if overwrite is None:
             message = f"The wait is issued before its event is recorded on {source}{recorded}, and does not cover that."
             text = f"Move the wait{waited}, and the work that relies on it, after the record{recorded}."
-            remedy = Remedy(text, IN_ORDER.get(library))
+            remedy = Remedy(text, example("record-first", library))
         else:
             other = wording.owner(memory, overwrite)
             message = (
@@ -59,7 +46,7 @@ def check(races: Races) -> Iterator[Proposal]:
                 f"before anything waits for it, and the wait covers only {other}."
             )
             text = f"Record a separate event on each stream{recorded}, and make {waiter} wait for each of them{waited}."
-            remedy = Remedy(text, ONE_EACH.get(library))
+            remedy = Remedy(text, example("event-for-each", library))
             steps.insert(1, wording.step(memory, "later record", "the record that the wait binds to", overwrite))
         yield races.proposal(race, f"{message} {unordered}", remedy, steps[-1].location, *steps)
 

@@ -15,7 +15,7 @@ import polars as pl
 from overlapcheck.analyzers.base.phrases import times
 from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Severity
 from overlapcheck.analyzers.model.places import call_location
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.rules import Rule
 from overlapcheck.analyzers.window.windows import Selection
 from overlapcheck.trace.kinds import NOT_READY, CallKind, Library
@@ -46,11 +46,8 @@ _PROBED = [
     CallKind.HOST_FREE,
 ]
 _TEXT = "Mend the cause, and check every call's result. Timings mean little until then."
-REMEDIES = dict.fromkeys(Library, Remedy(f"{_TEXT} Look for an exception that is caught and ignored.")) | {
-    Library.CUDA: Remedy(
-        _TEXT, "kernel<<<grid, block>>>(args);\nif (cudaError_t e = cudaGetLastError()) puts(cudaGetErrorString(e));"
-    )
-}
+_IN_PYTHON = "Look for an exception that is caught and ignored."
+_IN_CPP = "A launch returns no result, so call `cudaGetLastError()` after it."
 
 
 def inspect(trace: Trace, selection: Selection | None) -> Iterator[Proposal]:
@@ -69,7 +66,7 @@ def inspect(trace: Trace, selection: Selection | None) -> Iterator[Proposal]:
         meaning = f" ({_MEANINGS[group['result']]})" if group["result"] in _MEANINGS else ""
         yield Proposal(
             f"{group['name']} failed {times(len(group['row']))} with error {group['result']}{meaning}.",
-            remedy_for(trace, REMEDIES),
+            Remedy(f"{_TEXT} {_IN_CPP if trace.info.library == Library.CUDA else _IN_PYTHON}"),
             role=Role.FACT,
             severity=Severity.ERROR if group["serious"] else Severity.NOTE,
             confidence=Confidence.PROVEN,

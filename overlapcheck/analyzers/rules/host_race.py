@@ -13,25 +13,13 @@ covers the copy, and so does a query that succeeded. Pageable buffers are safe o
 
 from collections.abc import Iterator
 
+from overlapcheck.analyzers.proposals.examples import Example, example
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
 from overlapcheck.analyzers.races import wording
+from overlapcheck.analyzers.races.causes import Race
 from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races
 from overlapcheck.analyzers.rules import Rule
-from overlapcheck.trace.kinds import Library
-
-EXAMPLES = {
-    Library.PYCUDA: "done.record(stream)  # after the copy\ndone.synchronize()  # before the host touches the buffer",
-    Library.CUPY: "done = stream.record()  # after the copy\ndone.synchronize()  # before the host touches the buffer",
-    Library.PYTORCH: (
-        "done = torch.cuda.current_stream().record_event()  # after the copy\n"
-        "done.synchronize()  # before the host touches the tensor"
-    ),
-    Library.CUDA: (
-        "cudaEventRecord(done, stream);  // after the copy\n"
-        "cudaEventSynchronize(done);  // before the host touches the buffer"
-    ),
-}
 
 
 def check(races: Races) -> Iterator[Proposal]:
@@ -52,7 +40,16 @@ def check(races: Races) -> Iterator[Proposal]:
         if refills:
             text += " To keep the overlap, alternate between two buffers, each with its own event."
         location = touch if touch.file else wording.location_of(memory, race.before)
-        yield races.proposal(race, message, Remedy(text, EXAMPLES.get(races.trace.info.library)), location)
+        remedy = Remedy(text, _example(races, race))
+        yield races.proposal(race, message, remedy, location)
+
+
+def _example(races: Races, race: Race) -> Example | None:
+    """One for the kind of copy that the host races with, and none where a kernel uses the buffer."""
+    uses = races.memory.uses
+    if uses.by_kernel[race.first]:
+        return None
+    return example("wait-for-copy" if uses.writes[race.first] else "upload-ring", races.trace.info.library)
 
 
 RULE = Rule(__name__, __doc__, Group.STALE, check=check)

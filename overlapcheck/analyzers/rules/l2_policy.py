@@ -32,7 +32,6 @@ from overlapcheck.analyzers.model.policies import settings_made
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.rules import Rule
 from overlapcheck.analyzers.window.windows import Selection
-from overlapcheck.trace.kinds import Library
 from overlapcheck.trace.model import Trace
 
 _MOST_PLACES = 5
@@ -78,7 +77,7 @@ def _check_process(trace: Trace, kernels: pl.DataFrame, device: Row) -> Iterator
         message = (
             f"A window asks to keep {size(use['demand_bytes'])} in L2, but the set-aside is 0, so nothing persists."
         )
-        yield _note(trace, use, message, _make_room(trace, use, device))
+        yield _note(trace, use, message, _make_room(use, device))
     with_room = uses.filter(pl.col("set_aside_bytes") > 0)
     crowd = most_crowded(with_room)
     if len(crowd) and crowd["demand_bytes"].sum() > tuning.rules.ABOVE_SET_ASIDE_RATIO * crowd["set_aside_bytes"][0]:
@@ -91,7 +90,7 @@ def _check_process(trace: Trace, kernels: pl.DataFrame, device: Row) -> Iterator
             f"A window of {size(use['bytes'])} with hit ratio {use['hit_ratio']:.3g} asks to keep more than the "
             f"set-aside of {size(use['set_aside_bytes'])}, so its lines evict each other."
         )
-        yield _note(trace, use, message, _make_room(trace, use, device))
+        yield _note(trace, use, message, _make_room(use, device))
     yield from _never_reset(trace, kernels)
 
 
@@ -135,7 +134,7 @@ def _crowded(trace: Trace, crowd: list[Row]) -> Proposal:
     return _note(trace, crowd[-1], message, Remedy(f"Share the set-aside: {shares}."), crowd)
 
 
-def _make_room(trace: Trace, use: Row, device: Row) -> Remedy:
+def _make_room(use: Row, device: Row) -> Remedy:
     room, most = (
         use["set_aside_bytes"],
         int((device["max_set_aside_bytes"] or 0) * tuning.rules.ADVISED_SET_ASIDE_SHARE),
@@ -151,7 +150,7 @@ def _make_room(trace: Trace, use: Row, device: Row) -> Remedy:
     text = f"Set aside {size(wanted)} with cudaLimitPersistingL2CacheSize before the kernels run"
     if use["demand_bytes"] > wanted:
         text += f", and use a hit ratio of {_rounded_down(wanted / use['bytes'])}"
-    return Remedy(f"{text}.", _example(trace, f"cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, {wanted});"))
+    return Remedy(f"{text}.")
 
 
 def _never_reset(trace: Trace, kernels: pl.DataFrame) -> Iterator[Proposal]:
@@ -170,8 +169,7 @@ def _never_reset(trace: Trace, kernels: pl.DataFrame) -> Iterator[Proposal]:
         f"while {counted(len(unrelated), 'unrelated kernel')} run, because nothing resets them."
     )
     remedy = Remedy(
-        "After the window's last kernel, set a window of size 0 and call cudaCtxResetPersistingL2Cache.",
-        _example(trace, "cudaStreamSynchronize(stream);\ncudaCtxResetPersistingL2Cache();"),
+        "Wait for the window's last kernel, set a window of size 0 and call cudaCtxResetPersistingL2Cache.",
     )
     yield _note(trace, use, message, remedy, [unrelated.row(0, named=True)], Confidence.LIKELY)
 
@@ -206,10 +204,6 @@ def _note(
         location=Location() if call is None else call_location(trace, call),
         evidence=Evidence(tuple(kernel["row"] for kernel in kernels), (), *span),
     )
-
-
-def _example(trace: Trace, code: str) -> str | None:
-    return code if trace.info.library == Library.CUDA else None
 
 
 def _rounded_down(ratio: float) -> str:

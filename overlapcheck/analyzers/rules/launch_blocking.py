@@ -14,14 +14,11 @@ from overlapcheck.analyzers.diagnosis import Confidence
 from overlapcheck.analyzers.model.holds import launch_blocking_is_set
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
-from overlapcheck.trace.kinds import Library
 
-_TEXT = "Unset `CUDA_LAUNCH_BLOCKING`, in the environment and in the program."
-_PYTHON = Remedy(_TEXT, "os.environ.pop('CUDA_LAUNCH_BLOCKING', None)  # before CUDA starts")
-REMEDIES = dict.fromkeys(Library, _PYTHON) | {Library.CUDA: Remedy(_TEXT, "unset CUDA_LAUNCH_BLOCKING")}
+_UNSET = Remedy("Unset `CUDA_LAUNCH_BLOCKING`: in the shell, the job script, the container and `os.environ`.")
 
 
 def propose(model: Model) -> Iterator[Proposal]:
@@ -36,7 +33,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     )
     yield Proposal(
         f"{cause} for its kernel to finish, {how_often(model, launches)}.",
-        remedy_for(model.trace, REMEDIES),
+        _UNSET,
         launches,
         model.calls.op[launches],
         Edit(

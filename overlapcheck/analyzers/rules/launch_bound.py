@@ -3,7 +3,9 @@
 A launch costs the host 5 to 20 µs, or hundreds in a slow framework. When the kernels are shorter than that, each is
 done before the next arrives. Streams cannot help, because there is never a second kernel to run.
 
-**Fix.** Fuse the kernels, or capture the sequence in a CUDA graph and launch that.
+**Fix.** Fuse the kernels, or capture the sequence in a CUDA graph and launch that. The finding lists the waits,
+uploads and allocations that block capture. Under `generate()`, `Trainer`, Lightning, `torch.compile` or JAX, it names
+their own option.
 
 **Prediction.** Each unbroken run of short launches becomes one graph launch: the host time between them goes, and the
 kernels follow each other about a microsecond apart. Where such runs are most of the step, the graph takes in all its
@@ -17,6 +19,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.advice.graphs import graph_remedy
 from overlapcheck.analyzers.base.arrays import Ints, group_order, is_any, pick, previous_in_group, run_ids, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.phrases import duration
@@ -25,35 +28,13 @@ from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.proposals.host_time import with_host_frames
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, per_step, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, per_step
 from overlapcheck.analyzers.replay.dispatch import dispatch_gaps, without_dispatch
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
-from overlapcheck.trace.kinds import CallKind, Library
+from overlapcheck.trace.kinds import CallKind
 
-_TEXT = "Fuse the kernels, or capture the sequence once in a CUDA graph and replay it. More streams cannot help."
-REMEDIES = {
-    Library.PYCUDA: Remedy(
-        f"{_TEXT} PyCUDA has no graph API: use cuda-bindings on `stream.handle`.",
-        "cu.cuStreamBeginCapture(stream.handle, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)\n"
-        "launch_all(stream)\n_, graph = cu.cuStreamEndCapture(stream.handle)",
-    ),
-    Library.CUPY: Remedy(
-        _TEXT,
-        "with stream:\n    stream.begin_capture()\n    step()\n    graph = stream.end_capture()\ngraph.launch(stream)",
-    ),
-    Library.PYTORCH: Remedy(
-        _TEXT,
-        "graph = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(graph):\n    step()\ngraph.replay()  # or torch.compile",
-    ),
-    Library.JAX: Remedy("Compile the whole step as one function, with its loops inside.", "step = jax.jit(step)"),
-    Library.CUDA: Remedy(
-        _TEXT,
-        "cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);\nlaunch_all(stream);\n"
-        "cudaStreamEndCapture(stream, &graph);\ncudaGraphInstantiate(&exec, graph);",
-    ),
-}
 _BATCHING = Remedy("Give each launch more work, such as a batch of inputs, or capture many steps in one CUDA graph.")
 _IN_A_GRAPH = (
     CallKind.LAUNCH,
@@ -94,7 +75,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     proposal = Proposal(
         f"The host needs {duration(period_ns)} for each of {per_step(model, launches):,} launches, and the GPU only "
         f"{duration(float(np.mean(model.engines.work[kernels])))} to run each.",
-        remedy_for(model.trace, REMEDIES),
+        graph_remedy(model, launches),
         launches,
         kernels,
         edit,

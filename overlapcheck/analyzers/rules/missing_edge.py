@@ -19,26 +19,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from overlapcheck.analyzers.advice.scene import scene_of
 from overlapcheck.analyzers.base.arrays import Neighbours, dense, group_order, is_any, mask_of, pick, where
 from overlapcheck.analyzers.diagnosis import Participant, Severity
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.places import call_location
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often, remedy_for
+from overlapcheck.analyzers.proposals.examples import example
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often
 from overlapcheck.analyzers.races import wording
 from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import KERNELS, QUERIES, WAITS
-from overlapcheck.trace.kinds import CallKind, Lack, Library, OpKind
+from overlapcheck.trace.kinds import CallKind, Lack, OpKind
 
 _TEXT = "Record an event on the producer's stream, and make the consumer's stream wait for it."
-REMEDIES = {
-    Library.PYCUDA: Remedy(_TEXT, "done.record(producer)\nconsumer.wait_for_event(done)"),
-    Library.CUPY: Remedy(_TEXT, "consumer.wait_event(producer.record())"),
-    Library.PYTORCH: Remedy(_TEXT, "consumer.wait_stream(producer)"),
-    Library.CUDA: Remedy(_TEXT, "cudaEventRecord(done, producer);\ncudaStreamWaitEvent(consumer, done);"),
-}
 
 
 def check(races: Races) -> Iterator[Proposal]:
@@ -57,7 +53,7 @@ def check(races: Races) -> Iterator[Proposal]:
         text += races.other_sources(race)
         if race.both_ways:
             text += f" The next {wording.noun(memory, race.before)} must wait for {second} in the same way."
-        remedy = Remedy(text, remedy_for(races.trace, REMEDIES).example)
+        remedy = Remedy(text, example("event-edge", races.trace.info.library))
         yield races.proposal(race, message, remedy, wording.location_of(memory, race.after))
 
 
@@ -117,7 +113,7 @@ def propose(model: Model) -> Iterator[Proposal]:
         yield Proposal(
             f"{consumer} starts before {producer} issued just before it has finished, "
             f"{how_often(model, ops.call[second[early]])}, and nothing orders their streams.",
-            remedy_for(model.trace, REMEDIES),
+            Remedy(_TEXT, scene_of(model, ops.call[second[early]]).example("event-edge")),
             np.unique(ops.call[second[early]]),
             np.union1d(first[early], second[early]),
             role=Role.FACT,

@@ -18,18 +18,15 @@ from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.phrases import counted, size
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
-from overlapcheck.trace.kinds import Library, OpKind
+from overlapcheck.trace.kinds import OpKind
 
-_TEXT = "Prefetch the managed memory before the kernel, or use device memory and explicit copies."
-REMEDIES = {
-    Library.PYCUDA: Remedy(_TEXT, "device = cuda.mem_alloc(host.nbytes)\ncuda.memcpy_htod_async(device, host, stream)"),
-    Library.CUPY: Remedy(_TEXT, "cp.cuda.runtime.memPrefetchAsync(x.data.ptr, x.nbytes, device_id, stream.ptr)"),
-    Library.PYTORCH: Remedy(_TEXT, "x = host.to('cuda', non_blocking=True)  # with the default allocator"),
-    Library.CUDA: Remedy(_TEXT, "cudaMemPrefetchAsync(data, bytes, {cudaMemLocationTypeDevice, device}, 0, stream);"),
-}
+_PREFETCH = Remedy(
+    "Prefetch the managed memory with `cudaMemPrefetchAsync` on the kernel's stream, after the host has written it. "
+    "Or use device memory and explicit copies."
+)
 
 
 def propose(model: Model) -> Iterator[Proposal]:
@@ -64,7 +61,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     migrations = counted(max(stalls["len"].to_numpy().sum() / steps, 1), "page migration")
     yield Proposal(
         f"Kernels stall on {migrations}, {size(moved.sum() / steps)} in all.",
-        remedy_for(model.trace, REMEDIES),
+        _PREFETCH,
         calls[calls >= 0],
         stalled,
         edit,

@@ -5,12 +5,15 @@ buffer, several times slower, and holds the calling thread meanwhile. An "async"
 overlaps with nothing that the same thread submits after it. CuPy's `asarray` does the staging itself, which
 shows as host time before a pinned upload.
 
-**Fix.** Allocate the host buffers pinned, once, and reuse them. Pinning is slow, so keep it out of the loop.
+**Fix.** Allocate the host buffers pinned, once, and reuse them. Pinning is slow, so it pays only for a buffer that is
+copied many times. A PyTorch DataLoader pins its batches with `pin_memory=True`, and PyTorch pins the result of a
+download with `non_blocking=True`. Data that is copied once must be produced or used in place, in a ring of pinned
+buffers. Small copies that the program waits for anyway are waits, not pinning problems.
 
 **Prediction.** The copies take their size divided by the pinned rate, and stop holding the host. The rate comes from
 the trace's own pinned copies, else from a measurement of the machine (`run` makes one, and `doctor --calibrate` stores
-one), else from the GPU's model; the range covers the doubt.
-Filling a pinned buffer from other memory costs host time that the prediction does not include.
+one), else from the GPU's model; the range covers the doubt. Where no host buffer is copied twice, the saving is only
+a ceiling, because the host may still have to move every byte.
 """
 
 from collections.abc import Iterator
@@ -19,6 +22,7 @@ from dataclasses import replace
 import numpy as np
 
 from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.advice.copies import copy_remedy, each_used_once, upload_remedy
 from overlapcheck.analyzers.base.arrays import Floats, Ints, pick
 from overlapcheck.analyzers.base.phrases import counted, duration, size
 from overlapcheck.analyzers.diagnosis import Confidence
@@ -26,43 +30,27 @@ from overlapcheck.analyzers.model.links import Direction, Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.places import by_place
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, remedy_for
-from overlapcheck.analyzers.proposals.wait_edits import value_reads, with_buffers
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Role
+from overlapcheck.analyzers.proposals.wait_edits import tiny_blocking_uploads, value_reads
 from overlapcheck.analyzers.replay.dispatch import dispatch_gaps
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
-from overlapcheck.trace.kinds import CallKind, Library, OpKind
+from overlapcheck.analyzers.window.activity import TRANSFERS
+from overlapcheck.trace.kinds import OpKind
 
-_RETURNS_EARLY = "The call will then return early, so wait for the copy before the host reads or refills its buffer."
-REMEDIES = {
-    Library.PYCUDA: Remedy(
-        "Allocate the host arrays once with `pagelocked_empty`, and pass them to every copy (to `get_async` as `ary`).",
-        "host = cuda.pagelocked_empty(shape, np.float32)\ncuda.memcpy_htod_async(device, host, stream)",
-    ),
-    Library.CUPY: Remedy(
-        "Allocate the host arrays once with `cupyx.empty_pinned`, and copy into and out of those.",
-        "host = cupyx.empty_pinned(shape, np.float32)\ngpu.set(host, stream)\n"
-        "gpu.get(stream, out=host, blocking=False)",
-    ),
-    Library.PYTORCH: Remedy(
-        "Pin the host tensors once, or let the DataLoader do it, and copy with `non_blocking=True`.",
-        "loader = DataLoader(dataset, pin_memory=True)\nbatch = batch.to('cuda', non_blocking=True)",
-    ),
-    Library.CUDA: Remedy(
-        "Allocate the host buffers once as pinned memory, or register the existing ones.",
-        "cudaMallocHost(&host, bytes);  // or cudaHostRegister(host, bytes, cudaHostRegisterDefault)",
-    ),
-}
+_IN_PLACE = "The host can produce or use the data in the pinned buffers, with no copy of its own."
 
 
 def propose(model: Model) -> Iterator[Proposal]:
     ops = model.ops
-    copies = model.ops_in_window(ops.pageable & ~pick(value_reads(model), ops.call, False))
-    call = ops.call[copies]
-    for calls in by_place(model, np.unique(call[call >= 0])):
-        yield _pin(model, calls, copies[np.isin(call, calls)])
-    if (call < 0).any():
-        yield _pin(model, call[:0], copies[call < 0])
+    is_wait = pick(value_reads(model), ops.call, False) | tiny_blocking_uploads(model)
+    for direction in TRANSFERS:
+        copies = model.ops_in_window(ops.pageable & ~is_wait & model.activity.ops_of(direction))
+        call = ops.call[copies]
+        for calls in by_place(model, np.unique(call[call >= 0])):
+            yield _pin(model, calls, copies[np.isin(call, calls)])
+        if (call < 0).any():
+            yield _pin(model, call[:0], copies[call < 0])
     yield from _staged_by_cupy(model)
 
 
@@ -91,15 +79,21 @@ def _staged_by_cupy(model: Model) -> Iterator[Proposal]:
         unstaged_ns = model.timed.lag[edges] - moved / tuning.rules.HOST_COPY_GB_S[outlook]
         return Edit(shorten=((edges, np.maximum(unstaged_ns, tuning.rules.CUPY_DISPATCH_NS)),))
 
-    yield Proposal(
+    proposal = Proposal(
         f"CuPy first copies each pageable array of {size(moved)} to a pinned buffer, "
         f"which takes the host up to {duration(float(np.median(gaps[after_gap])))}.",
-        remedy_for(model.trace, REMEDIES),
+        upload_remedy(model, uploads, staged=True),
         ops.call[uploads],
         uploads,
         edit,
         assumptions=("The array is not pinned already, and the host time before its upload is that copy.",),
     )
+    yield _as_ceiling(proposal) if each_used_once(model, uploads, staged=True) else proposal
+
+
+def _as_ceiling(proposal: Proposal) -> Proposal:
+    assumptions = (_IN_PLACE, *proposal.assumptions)
+    return replace(proposal, role=Role.CEILING, warns=True, confidence=Confidence.LIKELY, assumptions=assumptions)
 
 
 def _directions(model: Model, copies: Ints) -> Iterator[tuple[Direction, Ints]]:
@@ -136,8 +130,7 @@ def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
             pin=copies,
         )
 
-    uploads = model.activity.ops_of(OpKind.UPLOAD)[copies]
-    noun = "upload" if uploads.all() else "copy" if uploads.any() else "download"
+    noun = "upload" if model.activity.ops_of(OpKind.UPLOAD)[copies[0]] else "download"
     count = max(round(len(copies) / len(np.unique(ops.instance[copies]))), 1)
     directions = [direction for direction, _ in _directions(model, copies)]
     rate = ops.bytes[copies].sum() / max((ops.end - ops.start)[copies].sum(), 1)
@@ -145,22 +138,22 @@ def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
     if ops.bytes[copies].mean() < tuning.rules.TELLING_RATE_BYTES:
         effect = "each goes through the driver's staging buffer"
     effect += ", and the host is held meanwhile" if model.holds.staged[calls].any() else ""
-    remedy = remedy_for(model.trace, REMEDIES)
-    if (model.holds.staged & model.activity.calls_of(CallKind.COPY_ASYNC))[
-        calls
-    ].any() and not model.waits.completes_copy.any():
-        remedy = with_buffers(model, replace(remedy, text=f"{remedy.text} {_RETURNS_EARLY}"), calls)
-    return Proposal(
-        f"Pageable host memory in {counted(count, noun, 'copies' if noun == 'copy' else None)} of "
+    # Time that a call spends behind kernels is won only if the host has no use for the data yet, which is a guess.
+    held_ns = (model.calls.end - model.calls.start)[calls].sum()
+    mostly_copying = noun == "upload" or (ops.end - ops.start)[copies].sum() > 0.5 * held_ns
+    large = ops.bytes[copies].mean() >= tuning.rules.TELLING_RATE_BYTES
+    proposal = Proposal(
+        f"Pageable host memory in {counted(count, noun)} of "
         f"{size(ops.bytes[copies].mean())}{' a step' if model.instances > 1 else ''}: {effect}.",
-        remedy,
+        copy_remedy(model, copies),
         calls,
         copies,
         edit,
         count=count,
-        confidence=Confidence.PROVEN,
+        confidence=Confidence.PROVEN if large and mostly_copying else Confidence.LIKELY,
         assumptions=tuple(dict.fromkeys(d.assumption for d in directions if d.assumption)),
     )
+    return _as_ceiling(proposal) if each_used_once(model, copies) else proposal
 
 
 RULE = Rule(__name__, __doc__, Group.PINNED, propose=propose, lifts=Lifts.NOTHING)

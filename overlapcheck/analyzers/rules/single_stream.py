@@ -17,6 +17,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.advice.copies import is_tiny
+from overlapcheck.analyzers.advice.scene import Framework, scene_of
 from overlapcheck.analyzers.base.arrays import Ints, Neighbours, dense, is_any, mask_of, pick, where
 from overlapcheck.analyzers.base.ids import OpIds
 from overlapcheck.analyzers.base.phrases import counted
@@ -24,37 +26,23 @@ from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge, Node
 from overlapcheck.analyzers.model.recorded import TimedEdges
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.proposals.wait_edits import on_borrowed_stream, with_buffers
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import CallKind, Library, OpKind, StreamKind
 
-_PER_CHUNK = "Give each chunk a non-blocking stream for its upload, kernel and download."
-REMEDIES = {
-    Library.PYCUDA: Remedy(
-        _PER_CHUNK,
-        "streams = [cuda.Stream(1) for _ in range(4)]  # 1: non-blocking\n"
-        "stream = streams[i % 4]  # pass it to chunk i's calls",
-    ),
-    Library.CUPY: Remedy(
-        _PER_CHUNK,
-        "streams = [cp.cuda.Stream(non_blocking=True) for _ in range(4)]\nwith streams[i % 4]:\n    submit(chunk)",
-    ),
-    Library.PYTORCH: Remedy(
-        "Copy on a side stream, and make the compute stream wait for it.",
-        "with torch.cuda.stream(side):\n    batch = batch.to('cuda', non_blocking=True)\n"
-        "torch.cuda.current_stream().wait_stream(side)\nbatch.record_stream(torch.cuda.current_stream())",
-    ),
-    Library.CUDA: Remedy(_PER_CHUNK, "cudaStreamCreateWithFlags(&streams[i], cudaStreamNonBlocking);"),
-}
 _INDEPENDENT = "No chunk's upload or kernel uses memory that the previous chunk's download or kernel still needs."
 
 
 def propose(model: Model) -> Iterator[Proposal]:
     ops, streams = model.ops, model.activity.streams
     separable = model.ops_in_window((model.flow.separable_from >= 0) & (ops.call >= 0) & ~on_borrowed_stream(model))
+    ends = np.r_[separable, model.flow.separable_from[separable]]
+    copies = model.ops_in_window(model.activity.ops_of(*TRANSFERS) & np.isin(ops.stream, ops.stream[ends]))
+    if is_tiny(model, copies) and not model.siblings.from_worker[ends].any():
+        return  # a stream of their own would hide nothing but a wait, which is another rule's
     device = np.zeros(len(streams.id), np.int32)
     device[ops.stream] = ops.device
     siblings_here = dense(model.siblings.stream_class, device)
@@ -99,7 +87,7 @@ def _split(model: Model, followers: Ints, role: Role) -> Proposal:
     else:
         default = is_any(activity.streams.kind[used], StreamKind.LEGACY).all()
         message = f"{sharing} share {'the default stream' if default else 'one stream'}, so they run one at a time."
-        remedy = with_buffers(model, remedy_for(model.trace, REMEDIES), calls)
+        remedy = _remedy(model, calls, copies, threads > len(used))
     dropped = model.edges_into(cut, Edge.STREAM)
     still_awaited = _until_next_drain(model, leaders[nodes.op[cut] < 0])
     between_chunks, shown_independent = _between_narrow_chunks(model, involved)
@@ -110,6 +98,30 @@ def _split(model: Model, followers: Ints, role: Role) -> Proposal:
 
     edit = by_outlook if len(between_chunks) else Edit(drop=dropped, add=still_awaited)
     return Proposal(message, remedy, calls, involved, edit, role, assumptions=(_INDEPENDENT,))
+
+
+def _remedy(model: Model, calls: Ints, copies: Ints, by_threads: bool) -> Remedy:
+    scene = scene_of(model, calls)
+    if by_threads:
+        return Remedy("Give each thread a non-blocking stream of its own, and an event wherever data crosses threads.")
+    if scene.fortran:
+        return Remedy("Give each chunk's directives an `async` queue of their own, and `!$acc wait` before any use.")
+    if scene.framework in (Framework.TRAINER, Framework.LIGHTNING):
+        return Remedy(
+            "The framework uploads on the compute stream, and has no option not to. Wrap the loader in one that "
+            "uploads the next batch on a side stream, makes the compute stream wait, and calls `record_stream`."
+        )
+    data = copies[model.ops.bytes[copies] > tuning.rules.SMALL_COPY_BYTES]
+    uploads = model.activity.ops_of(OpKind.UPLOAD)[data if len(data) else copies]
+    if scene.library == Library.PYTORCH and uploads.all():
+        remedy = Remedy("Upload on a side stream, and make the compute stream wait.", scene.example("side-upload"))
+    elif scene.library == Library.PYTORCH and not uploads.any():
+        text = "Download on a side stream that first waits for the compute stream. Wait for it before reading a result."
+        remedy = Remedy(text, scene.example("side-download"))
+    else:
+        text = "Give each chunk a non-blocking stream for its copies and kernels."
+        remedy = Remedy(text, scene.example("stream-per-chunk"))
+    return with_buffers(model, remedy, calls)
 
 
 def _until_next_drain(model: Model, moved: OpIds) -> tuple[TimedEdges, ...]:

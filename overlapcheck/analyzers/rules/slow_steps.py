@@ -24,21 +24,14 @@ from overlapcheck.analyzers.base.phrases import counted, duration
 from overlapcheck.analyzers.diagnosis import Severity
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import by_place, place_ids
+from overlapcheck.analyzers.proposals.examples import example
 from overlapcheck.analyzers.proposals.host_time import HostTime, placed
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
-from overlapcheck.trace.kinds import Library, OpKind
+from overlapcheck.trace.kinds import OpKind
 
 _SAVING = "If it saves or logs, do that less often, or copy the data once and let another thread write it."
-_SAVING_REMEDIES = {
-    Library.PYTORCH: Remedy(
-        _SAVING,
-        'state = {name: t.to("cpu", copy=True) for name, t in model.state_dict().items()}\n'
-        "writer.submit(torch.save, state, path)  # writer = ThreadPoolExecutor(1), made once",
-    ),
-    Library.CUDA: Remedy(_SAVING),
-}
 _ON_HOST = Remedy("Find what the host does only in these steps. Do it less often, or on another thread or process.")
 _ON_GPU = Remedy("If it evaluates, do that less often or on less data. If the input is larger, even out the batches.")
 _ON_OTHER_RANK = Remedy("A collective lasts until the last rank arrives. Look at the same steps on the other ranks.")
@@ -148,7 +141,8 @@ def _describe(model: Model, host_ns: float, on_gpu: _Excess, count: int) -> tupl
     added = f"Each adds {duration(host_ns / count)} on the host"
     downloads = model.activity.ops_of(OpKind.DOWNLOAD)
     if downloads[extra].any() or on_gpu.time_ns[downloads].sum() > 0.5 * model.engines.work[downloads].sum():
-        return f"{added}, and downloads that the other steps do not make.", remedy_for(model.trace, _SAVING_REMEDIES)
+        remedy = Remedy(_SAVING, example("background-checkpoint", model.trace.info.library))
+        return f"{added}, and downloads that the other steps do not make.", remedy
     return f"{added}, here.", _ON_HOST
 
 

@@ -29,25 +29,12 @@ from overlapcheck.analyzers.model.sync_domains import Interference, find_interfe
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
-from overlapcheck.trace.kinds import Library, OpKind
+from overlapcheck.trace.kinds import OpKind
 from overlapcheck.trace.names import NCCL_KERNEL, function_name
 
 _SCOPE = (
     "Kernels that order their accesses across domains by flags in memory then need system-scope fences and atomics."
 )
-_CPP = """cudaLaunchAttributeValue value = {};
-value.memSyncDomain = cudaLaunchMemSyncDomainRemote;
-cudaStreamSetAttribute(stream, cudaLaunchAttributeMemSyncDomain, &value);"""
-_PYTHON = """from cuda.bindings import driver
-value = driver.CUstreamAttrValue()
-value.memSyncDomain = driver.CUlaunchMemSyncDomain.CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE
-driver.cuStreamSetAttribute(stream.{}, driver.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN, value)"""
-EXAMPLES = {
-    Library.CUDA: _CPP,
-    Library.PYCUDA: _PYTHON.format("handle"),
-    Library.CUPY: _PYTHON.format("ptr"),
-    Library.PYTORCH: _PYTHON.format("cuda_stream"),
-}
 
 
 def propose(model: Model) -> Iterator[Proposal]:
@@ -66,7 +53,7 @@ def propose(model: Model) -> Iterator[Proposal]:
             f"{duration(float(np.median(found.alone_ns[alike])))} alone, beside {function_name(writer_name)}, "
             f"which {does}"
         )
-        remedy, calls = _remedy(model, found, writer_name), np.unique(ops.call[found.writers])
+        remedy, calls = _remedy(found, writer_name), np.unique(ops.call[found.writers])
         shown = np.r_[found.writers, found.slowed]
         if found.recorded:
             message += " in the same sync domain."
@@ -83,7 +70,7 @@ def propose(model: Model) -> Iterator[Proposal]:
             yield Proposal(message, remedy, calls, shown, role=Role.FACT, assumptions=(assumption,))
 
 
-def _remedy(model: Model, found: Interference, writer_name: str) -> Remedy:
+def _remedy(found: Interference, writer_name: str) -> Remedy:
     if found.writer_is_remote:
         return Remedy(
             "The writer asks for the remote domain already. Keep the other kernels in the default one, and let "
@@ -92,7 +79,7 @@ def _remedy(model: Model, found: Interference, writer_name: str) -> Remedy:
     if re.search(NCCL_KERNEL, writer_name):
         return Remedy(f"Use NCCL 2.16 or later, and unset NCCL_MEM_SYNC_DOMAIN or set it to 1. {_SCOPE}")
     text = "Set cudaLaunchAttributeMemSyncDomain to cudaLaunchMemSyncDomainRemote on this kernel's stream or launch."
-    return Remedy(f"{text} {_SCOPE}", EXAMPLES.get(model.trace.info.library))
+    return Remedy(f"{text} {_SCOPE}")
 
 
 def _as_if_alone(model: Model, found: Interference) -> Edit:

@@ -15,31 +15,24 @@ from collections.abc import Iterator
 import numpy as np
 
 from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.advice.scene import scene_of
 from overlapcheck.analyzers.base.arrays import Ints, changes, dense, group_order, mask_of, pick, run_ids, where
 from overlapcheck.analyzers.base.phrases import duration, size
 from overlapcheck.analyzers.model.engines import device_property
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, per_step, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, per_step
 from overlapcheck.analyzers.replay.dispatch import dispatch_gaps, without_dispatch
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
-from overlapcheck.trace.kinds import Library, OpKind
+from overlapcheck.trace.kinds import OpKind
 
-_TEXT = "Use fewer, larger chunks: about eight, each of a megabyte or more. Pack small arrays into one buffer."
-REMEDIES = {
-    Library.PYCUDA: Remedy(
-        _TEXT, "for part, stream in zip(np.array_split(host, 8), cycle(streams)):\n    submit(part, stream)"
-    ),
-    Library.CUPY: Remedy(
-        _TEXT,
-        "for part, stream in zip(np.array_split(host, 8), cycle(streams)):\n    with stream:\n        submit(part)",
-    ),
-    Library.PYTORCH: Remedy(_TEXT, "batch = torch.stack(samples, out=pinned).to('cuda', non_blocking=True)"),
-    Library.CUDA: Remedy(_TEXT, "size_t chunk = std::max<size_t>(bytes / 8, 1 << 20);"),
-}
+_MERGE = (
+    "Use fewer, larger copies: about eight, each of a megabyte or more. Give every small array its own part of one "
+    "pinned buffer, and refill that buffer only after a wait covers its copy."
+)
 
 
 def propose(model: Model) -> Iterator[Proposal]:
@@ -87,10 +80,11 @@ def propose(model: Model) -> Iterator[Proposal]:
 
     cost_ns = float(np.median((calls.end - calls.start + dispatch_gaps(model))[ops.call[copies]]))
     typical = float(np.median(ops.bytes[copies]))
+    uploads = model.activity.ops_of(OpKind.UPLOAD)[copies].any()
     yield Proposal(
         f"{per_step(model, ops.call[copies]):,} copies of {size(typical)} each cost the host {duration(cost_ns)}, "
         f"and need the link for only {duration(typical / link.gb_s.expected)}.",
-        remedy_for(model.trace, REMEDIES),
+        Remedy(_MERGE, scene_of(model, ops.call[copies]).example("merged-chunks") if uploads else None),
         np.unique(ops.call[copies]),
         np.sort(members),
         edit,

@@ -14,29 +14,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.advice.copies import each_used_once
+from overlapcheck.analyzers.advice.scene import scene_of
 from overlapcheck.analyzers.base.phrases import size
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import KERNELS
-from overlapcheck.trace.kinds import Library, OpKind
+from overlapcheck.trace.kinds import OpKind
 
-_SPLIT = "Split the data into about eight chunks on separate streams, or upload the next step's input during this one."
-REMEDIES = {
-    Library.PYCUDA: Remedy(
-        _SPLIT, "for part, stream in zip(np.array_split(host, 8), streams):\n    submit(part, stream)"
-    ),
-    Library.CUPY: Remedy(
-        _SPLIT, "for part, stream in zip(np.array_split(host, 8), streams):\n    with stream:\n        submit(part)"
-    ),
-    Library.PYTORCH: Remedy(
-        _SPLIT,
-        "for part, stream in zip(host.chunk(8), streams):\n    with torch.cuda.stream(stream):\n        submit(part)",
-    ),
-    Library.CUDA: Remedy(_SPLIT, "for (int i = 0; i < 8; i++) submit(host + i * n / 8, n / 8, streams[i]);"),
-}
+_SPLIT = (
+    "If the kernels can work on parts of the data, split it into about eight pinned chunks on separate streams. "
+    "Otherwise let the copies run beside the neighbouring step's kernels."
+)
 
 
 def propose(model: Model) -> Iterator[Proposal]:
@@ -50,6 +42,8 @@ def propose(model: Model) -> Iterator[Proposal]:
     kernels, copies = model.ops_in_window(activity.ops_of(*KERNELS)), np.r_[uploads, downloads]
     if not len(copies) or not len(kernels) or (ops.call[copies] < 0).any():
         return
+    if each_used_once(model, downloads[ops.pageable[downloads]]):
+        return  # it cannot be pinned to advantage, and pageable chunks do not overlap
     link = model.engines.links[int(ops.device[copies[0]])]
     stages = (uploads, kernels, downloads)
     once_pinned_ns = (
@@ -59,9 +53,10 @@ def propose(model: Model) -> Iterator[Proposal]:
     )
     hidden = np.concatenate([stage for n, stage in enumerate(stages) if n != np.argmax(once_pinned_ns)])
     moved = size(ops.bytes[copies].sum() / model.instances)
+    scene = scene_of(model, ops.call[copies])
     yield Proposal(
         f"The data moves in one piece ({moved}), so no kernel runs meanwhile.",
-        remedy_for(model.trace, REMEDIES),
+        Remedy(_SPLIT, scene.example("stream-per-chunk") if len(uploads) and len(downloads) else None),
         np.unique(ops.call[copies]),
         copies,
         Edit(scale=((model.nodes.of_op[hidden], 1 / tuning.rules.ADVISED_CHUNKS),)),

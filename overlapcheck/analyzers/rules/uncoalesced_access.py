@@ -23,7 +23,7 @@ from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Confidence
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, remedy_for
+from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.trace.kinds import Library, OpKind
 from overlapcheck.trace.names import function_name
@@ -66,7 +66,7 @@ def propose(model: Model) -> Iterator[Proposal]:
             f"{function_name(same['name'][0])} runs for {duration(taken_ns / model.instances)}"
             f"{' a step' if model.instances > 1 else ''}, and {_described(accesses)}. "
             "The replay cannot price memory accesses, so no saving is given.",
-            remedy_for(trace, REMEDIES),
+            REMEDIES.get(trace.info.library, REMEDIES[Library.CUDA]),
             calls[calls >= 0],
             launched,
             role=Role.FACT,

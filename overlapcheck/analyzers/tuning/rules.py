@@ -33,6 +33,34 @@ FENCE_DELAY_SHARE = 0.01
 LARGER_COPY_RATIO = 20.0
 """A copy is held up unfairly only behind one this many times its size. Copies of like size must take turns anyway."""
 
+# early-sync and blocking-copy
+
+SMALL_COPY_BYTES = 64 << 10
+"""A copy this small needs the link for about as long as its call takes. If it is slow, it is waiting for kernels."""
+
+HOST_USE_NS = 200_000.0
+"""More host time than this after a download is work on the result. Less is the way to the next call."""
+
+ACROSS_STEPS_SHARE = 0.1
+"""Of a step. Its closing wait is deliberate, so both it and the host work after it must be this long to count."""
+
+SINGLE_USE_STEPS = 8
+"""Buffers count as copied only once if none comes round in this many steps. In fewer, a ring may not have closed."""
+
+HALO_TIME_RATIO = 0.1
+"""A copy's time against that of the kernels before it. A halo is a sliver of their data, and a chunk all of it."""
+
+SOLVER_KERNELS = 3
+"""A solver runs several kernels between two exchanges. With fewer, a download and an upload are two chunks."""
+
+# host-callback and stream-priority
+
+HOST_FUNCTION_HANDOVER_NS = 100_000.0
+"""A host function that starts this soon after another stream's has ended was waiting for the driver's one thread."""
+
+LONGER_KERNEL_RATIO = 10.0
+"""A stream's kernels are urgent only beside one this many times as long as each. Kernels of like length take turns."""
+
 # host-gap
 
 HOST_GAPS_SHARE = 0.03

@@ -94,6 +94,7 @@ def finding_data(finding: Finding) -> dict[str, Any]:
         "saving_ms": finding.saving_ms,
         "saving_range_ms": finding.saving_range_ms,
         "saving_is_ceiling": finding.saving_is_ceiling,
+        "alone_ms": finding.alone_ms,
         "count": finding.count,
         "location": _location(finding.location),
         "also_at": [_location(place) for place in finding.also_at],
@@ -101,6 +102,7 @@ def finding_data(finding: Finding) -> dict[str, Any]:
         "message": finding.message,
         "fix": finding.fix,
         "example": finding.example,
+        "suggestion": asdict(finding.suggestion) if finding.suggestion else None,
         "assumptions": finding.assumptions,
         "evidence": {"start_ns": finding.evidence.start_ns, "end_ns": finding.evidence.end_ns},
         "participants": [

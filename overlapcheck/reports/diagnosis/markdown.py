@@ -33,15 +33,16 @@ def markdown_report(diagnosis: Diagnosis) -> str:
         blocks.append("\n".join(f"- **{label}:** {prose(text)}" for label, text in rows))
     if outlook := wording.outlook(diagnosis):
         steps = [
-            f"{number}. {' + '.join(titled(found) for found in step.findings)} → {duration_ms(step.predicted_ms)}"
+            f"{number}. {' + '.join(titled(found) for found in wording.by_edit(step.findings))} {step.outcome}"
             for number, step in enumerate(wording.plan(diagnosis), 1)
         ]
         blocks += ["### Fix plan", "\n".join(steps), prose(outlook)]
-    serious = [found for found in diagnosis.findings if found.severity is not Severity.NOTE][:_MOST_IN_FULL]
+    findings = wording.by_edit(diagnosis.findings)
+    serious = [found for found in findings if found.severity is not Severity.NOTE][:_MOST_IN_FULL]
     in_full = serious or wording.leading_notes(diagnosis)
     for found in in_full:
         blocks += _finding(found, diagnosis)
-    if rest := diagnosis.findings[len(in_full) :]:
+    if rest := findings[len(in_full) :]:
         blocks += ["### Other findings", brief(rest, diagnosis)]
     blocks += _top_kernels(diagnosis)
     if diagnosis.safety is not None:
@@ -124,7 +125,11 @@ def _finding(finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
     )
     if finding.also_at:
         yield "Also at " + ", ".join(code(str(place)) for place in finding.also_at[:_MOST_IN_BRIEF]) + "."
+    if wins := wording.alone(finding):
+        yield f"**Wins:** {prose(wins)}"
     yield f"**Fix:** {prose(finding.fix)}"
+    if lines := wording.rewritten(finding):
+        yield fenced("\n".join(lines))
     if finding.example:
         yield fenced(finding.example)
     yield from (f"**Assumes:** {prose(assumption)}" for assumption in finding.assumptions)

@@ -18,7 +18,7 @@ from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Headline, Lane,
 from overlapcheck.reports import wording
 from overlapcheck.reports.aggregation import step_spans
 from overlapcheck.reports.diagnosis import kernels
-from overlapcheck.reports.text import duration_ms, percent, printable, printable_lines, shortened
+from overlapcheck.reports.text import percent, printable, printable_lines, shortened
 
 WIDEST = 110
 VERDICT_STYLES: dict[str, str] = {
@@ -184,7 +184,7 @@ def finding_sections(diagnosis: Diagnosis, verbose: bool) -> Iterator[list[Rende
     rest: list[Finding] = []
     shown: list[Finding] = []
     leading = wording.leading_notes(diagnosis)
-    for found in diagnosis.findings:
+    for found in wording.by_edit(diagnosis.findings):
         repeated = found.severity is Severity.WARNING and any(other.fix == found.fix for other in shown)
         minor = found.severity is Severity.NOTE and found not in leading
         if verbose or not (minor or repeated or len(shown) == _MOST_IN_FULL):
@@ -240,8 +240,13 @@ def finding_in_full(finding: Finding, saving: str, with_example: bool = True) ->
         places = ", ".join(str(place) for place in finding.also_at[:_MOST_PLACES])
         others = len(finding.also_at) - _MOST_PLACES
         yield labelled([("Also at:", places + (f" and {others} more" if others > 0 else ""))], indent=2)
+    if wins := wording.alone(finding):
+        yield labelled([("Wins:", wins)], indent=2)
     yield labelled([("Fix:", finding.fix)], indent=2)
+    for code, style in zip(wording.rewritten(finding), ("red", "green"), strict=False):
+        yield _indented(line(code, style), 7)
     if finding.example and with_example:
+        yield _indented(line("For example:", "dim"), 7)
         yield from (_indented(Text(code, "cyan"), 7) for code in printable_lines(finding.example))
     if finding.assumptions:
         yield labelled([("Assumes:", assumption) for assumption in finding.assumptions], indent=2, style="dim")
@@ -312,8 +317,8 @@ def _plan(diagnosis: Diagnosis) -> Iterator[RenderableType]:
     steps, outlook = wording.plan(diagnosis), wording.outlook(diagnosis)
     if outlook is None:
         return
-    if sum(len(step.findings) for step in steps) > 1:
+    if sum(len(wording.by_edit(step.findings)) for step in steps) > 1:
         yield line("Fix plan:", "bold")
-        rows = [(f"{number}.", f"{step} → {duration_ms(step.predicted_ms)}") for number, step in enumerate(steps, 1)]
+        rows = [(f"{number}.", f"{step} {step.outcome}") for number, step in enumerate(steps, 1)]
         yield labelled(rows, indent=2)
     yield line(outlook, "bold")

@@ -1,4 +1,8 @@
+from functools import cache
+
 import pytest
+from pins import pins
+from rulecases import model_of, proposals
 from tracebuilder import Program, finding, raised
 
 
@@ -91,3 +95,19 @@ def test_a_range_for_each_chunk_on_rotating_streams():
     for chunk in p.steps(12, sync=False):
         p.chunk(1 + chunk % 3), p.record(1, 1 + chunk % 3), p.sync(event=1)
     assert p.diagnose().window.predicted_ms == pytest.approx(5, rel=0.01)
+
+
+@cache
+def ending_in_a_wait(kernel_ms, host_ms):
+    p = Program()
+    for _ in p.steps(5, sync=False):
+        p.kernel(kernel_ms), p.sync(line=3), p.host(host_ms)
+    return model_of(p)
+
+
+@pins("rules.ACROSS_STEPS_SHARE")
+def test_host_work_after_a_steps_last_wait_can_overlap_the_gpus():
+    (proposal,) = proposals("early-sync", ending_in_a_wait(8, 2))
+    assert proposal.remedy.text.startswith("Overlap across steps")
+    assert not proposals("early-sync", ending_in_a_wait(9.5, 0.5))
+    assert not proposals("early-sync", ending_in_a_wait(0.5, 9.5))

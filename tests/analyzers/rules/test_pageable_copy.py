@@ -5,6 +5,7 @@ from pins import pins
 from rulecases import model_of, proposals, time_ms
 from tracebuilder import Program, finding, raised
 
+from overlapcheck.analyzers.proposals.proposals import Role
 from overlapcheck.trace.kinds import Library
 
 
@@ -45,7 +46,7 @@ def test_pinned_copies_are_fine():
 def test_pinning_a_refilled_buffer_needs_a_wait_and_a_second_buffer():
     fix = finding(pipeline(pageable=True, source=1 << 30).diagnose(), "pageable-copy").fix
     assert fix.startswith("Double-buffer first")
-    assert "wait for the copy before the host reads or refills" in fix
+    assert "last upload before refilling it" in fix
 
 
 @cache
@@ -100,3 +101,33 @@ def test_the_rate_of_a_small_copy_is_not_quoted():
 @pins("rules.ASYNC_RETURN_NS")
 def test_a_small_pinned_copy_costs_the_host_a_few_microseconds():
     assert 100 * 0.0037 < time_ms("pageable-copy", pageable_downloads(1, count=100)) < 100 * 0.006
+
+
+@cache
+def downloading(buffers, steps=12):
+    p = Program()
+    for step in p.steps(steps):
+        p.kernel(1), p.download(5, pageable=True, destination=(1 + step % buffers) << 32, line=4)
+    return model_of(p)
+
+
+@pins("rules.SINGLE_USE_STEPS")
+def test_pinning_is_only_a_ceiling_where_no_buffer_comes_round_again():
+    assert proposals("pageable-copy", downloading(buffers=12))[0].role is Role.CEILING
+    assert proposals("pageable-copy", downloading(buffers=3))[0].role is Role.FIX
+    assert proposals("pageable-copy", downloading(buffers=4, steps=4))[0].role is Role.FIX
+
+
+@cache
+def reading_back(kib):
+    p = Program(library=Library.PYTORCH)
+    for _ in p.steps():
+        p.kernel(10), p.download(0.01, pageable=True, bytes=kib << 10, line=4), p.sync(1, line=4), p.kernel(1)
+    return model_of(p)
+
+
+@pins("rules.SMALL_COPY_BYTES")
+def test_a_small_read_back_behind_kernels_is_a_wait_and_no_pinning_problem():
+    assert not proposals("pageable-copy", reading_back(32)) and proposals("early-sync", reading_back(32))
+    (larger,) = proposals("pageable-copy", reading_back(128))
+    assert larger.confidence == "likely"

@@ -27,7 +27,8 @@ REMEDIES = {
     ),
     Lack.EVENT_EDGES: (
         "The export does not say what some waits waited for. "
-        "Record the whole program with `nsys profile --cuda-event-trace=true`."
+        "Record the whole program with `nsys profile --cuda-event-trace=true`. That option can itself make streams "
+        "wait for each other, so take times from a run without it, or use `overlapcheck run`."
     ),
     Lack.SOURCE_LINES: (
         "The export has no source lines. Record with `nsys profile --cudabacktrace=all --python-backtrace=cuda` "
