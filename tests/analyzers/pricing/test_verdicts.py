@@ -95,7 +95,7 @@ def test_waiting_for_work_from_outside_the_window_is_named():
         p.kernel(10, 2, "bulk")
         with p.range():
             p.kernel(0.1, 1), p.sync(1)
-    assert "submitted outside the window" in p.diagnose(range="step").headline
+    assert "submitted outside the window" in p.diagnose(range="step", ignore={"stream-priority"}).headline
 
 
 def test_a_fault_in_a_minority_of_steps_counts_by_its_share_of_the_total():

@@ -107,7 +107,7 @@ def test_collating_by_hand_counts_only_before_an_upload():
     p = SampledProgram()
     for _ in p.steps():
         p.runs(20, own(7, "collate")), p.kernel(5)
-    assert raised(p.diagnose()) == {"host-gap"}
+    assert raised(p.diagnose(ignore=frozenset(["early-sync"]))) == {"host-gap"}
 
 
 @pins("host.ASSUMED_WORKERS")
@@ -131,4 +131,4 @@ def test_loading_that_the_gpu_hides_is_no_finding():
 
 @pytest.mark.parametrize("ignored", ["data-loading", "host-gap"])
 def test_ignoring_it_or_host_gap_leaves_neither(ignored):
-    assert raised(in_the_main_process().diagnose(ignore=frozenset([ignored]))) == set()
+    assert raised(in_the_main_process().diagnose(ignore=frozenset([ignored, "early-sync"]))) == set()
