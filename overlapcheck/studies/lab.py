@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from overlapcheck.analyzers.diagnose import diagnose
+from overlapcheck.analyzers.rules import all_rules
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.errors import OverlapcheckError, RecordingError
 from overlapcheck.studies.results.lab import Lab, Outcome, Stage
@@ -117,7 +118,7 @@ STAGES = (
         "the slowdown stays, and with other writers all of it does.",
         "sync_domains.py --domain remote",
         follows="sync-shared",
-        ignore=frozenset({"slow-steps"}),  # the slow steps are those that the writer crowds
+        steps_differ=True,  # the slow steps are those that the writer crowds
     ),
     Stage(
         "rows",
@@ -149,7 +150,7 @@ def run_lab(
     outcomes = []
     for stage in stages:
         try:
-            diagnosis = diagnose(trace_of(stage), replace(settings, ignore=settings.ignore | stage.ignore))
+            diagnosis = diagnose(trace_of(stage), _settings_for(stage, settings))
         except OverlapcheckError as problem:
             outcomes.append(Outcome(stage, failure=str(problem)))
         else:
@@ -157,6 +158,11 @@ def run_lab(
     if not any(outcome.diagnosis for outcome in outcomes):
         raise OverlapcheckError(f"No stage of the lab could be run. {outcomes[0].failure}")
     return Lab(tuple(outcomes), recorded_because)
+
+
+def _settings_for(stage: Stage, settings: Settings) -> Settings:
+    moot = {name for name, rule in all_rules().items() if rule.expects_like_steps and stage.steps_differ}
+    return replace(settings, ignore=settings.ignore | moot)
 
 
 def bundled_trace(stage: Stage) -> Trace:

@@ -49,6 +49,8 @@ class Rule:
     """Set where its notes do not come and go with the noise, so `diff` compares them: whether a trace can show them."""
     explains_slowdown: bool = False
     """Even a note of this rule can be why one point of a sweep is slower than another."""
+    expects_like_steps: bool = False
+    """It reports that steps differ, which says nothing where they are meant to."""
     part_of: "Rule | None" = None
     """A more general rule, whose ignoring ignores this one too."""
 

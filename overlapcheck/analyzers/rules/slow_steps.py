@@ -152,4 +152,4 @@ def _rhythm(model: Model, slow: Ints) -> str:
     return f" (one in every {distances[0]})" if regular and distances[0] > 1 else ""
 
 
-RULE = Rule(__name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING)
+RULE = Rule(__name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, expects_like_steps=True)

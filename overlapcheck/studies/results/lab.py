@@ -22,8 +22,8 @@ class Stage:
     """The stage that makes every fix this one needs. Its measurement is the test of this one's prediction."""
     counters: bool = False
     """Runs a second time under Nsight Compute, where that works."""
-    ignore: frozenset[str] = frozenset()
-    """Rules that would only report how the experiment is set up."""
+    steps_differ: bool = False
+    """By design, so that it is no finding."""
 
 
 @dataclass(frozen=True)
