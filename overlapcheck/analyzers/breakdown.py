@@ -89,12 +89,15 @@ def break_down(diagnosis: Diagnosis) -> Breakdown:
     trace, timeline = diagnosis.trace, diagnosis.timeline
     timed = timeline is not None and not trace.info.race_pass
     rows = timeline.ops["op"].cast(pl.Int64).sort() if timeline and timed else pl.Series("op", [], pl.Int64)
-    ops = trace.ops.select("pid", "stream", "start_ns", "end_ns", "kind", "name", "call")[rows].with_columns(rows)
+    ops = trace.ops.select("pid", "stream", "start_ns", "end_ns", "kind", "name", "call", "capture_site")[rows]
+    ops = ops.with_columns(rows)
     page_fault = (pl.col("kind") == OpKind.MIGRATION) & pl.col("call").is_null()
     ops = ops.filter(~page_fault, pl.col("kind") != OpKind.HOST_FUNCTION)
     launches = trace.calls.select(pl.col("pid", "tid", "start_ns", "site").gather(ops["call"]))
     ops = ops.with_columns(
-        launches["site"], _innermost_ranges(trace, launches), time_ns=pl.col("end_ns") - pl.col("start_ns")
+        _innermost_ranges(trace, launches),
+        site=pl.col("capture_site").fill_null(launches["site"]),
+        time_ns=pl.col("end_ns") - pl.col("start_ns"),
     )
 
     # Strings are worked out once for each distinct launch, because there can be millions of operations.

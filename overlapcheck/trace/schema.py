@@ -57,6 +57,7 @@ OPS: Columns = {  # sorted by start
     "registers": _INT,  # per thread
     "shared_bytes": _INT,  # per block, static and dynamic
     "queue": _INT,  # hardware channel; an id is unique within a context whatever the channel's type
+    "capture_site": _INT,  # for a graph's node, where it was captured or added: a row in sites
 }
 
 RANGES: Columns = {  # NVTX ranges and PyTorch annotations, sorted by start

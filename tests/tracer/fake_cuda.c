@@ -10,7 +10,7 @@ static CUpti_CallbackFunc subscriber;
 static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
 static CUpti_TimestampCallbackFunc clock_now;
-static char callback_on[2048], kind_on[128];
+static char callback_on[2048], resource_callback_on[64], kind_on[128];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint8_t *buffer;
 static size_t capacity, used;
@@ -23,7 +23,7 @@ enum { RECORD_BYTES = 256 };
     X(cuLaunchKernel) X(cuMemcpyHtoDAsync_v2) X(cuEventRecord) X(cuEventDestroy_v2) X(cuStreamWaitEvent)           \
     X(cuCtxSynchronize) X(cuProfilerStart) X(cuProfilerStop) X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemHostAlloc)     \
     X(cuMemcpyDtoHAsync_v2) X(cuMemcpy3DAsync_v2) X(cuMemsetD2D16Async) X(cuStreamSynchronize) X(cuEventQuery) \
-    X(cuGraphInstantiateWithFlags)
+    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)
 
 static void notify(int id, CUpti_ApiCallbackSite site, void *parameters, CUresult *result, uint32_t number) {
     CUpti_CallbackData data = {site, NULL, parameters, result, NULL, (CUcontext)1, 1, NULL, number};
@@ -65,6 +65,7 @@ static uint32_t stream_id(CUstream stream) { return stream ? (uint32_t)(uintptr_
         add_record(&record, sizeof record);                                                                        \
     }
 
+#include "fake_graphs.h"
 #include "fake_kernels.h"
 
 CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
@@ -106,7 +107,7 @@ CUresult cuEventQuery(CUevent e) { TRACED(cuEventQuery, if (getenv("FAKE_GPU_BUS
 CUresult cuEventRecord(CUevent e, CUstream s) { TRACED(cuEventRecord, , &(cuEventRecord_params){e, s}) }
 CUresult cuEventDestroy_v2(CUevent e) { TRACED(cuEventDestroy_v2, , &(cuEventDestroy_v2_params){e}) }
 CUresult cuStreamWaitEvent(CUstream s, CUevent e, unsigned f) { TRACED(cuStreamWaitEvent, , &(cuStreamWaitEvent_params){s, e, f}) }
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *e, CUgraph g, unsigned long long f) { TRACED(cuGraphInstantiateWithFlags, , &(cuGraphInstantiateWithFlags_params){e, g, f}) }
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *e, CUgraph g, unsigned long long f) { TRACED(cuGraphInstantiateWithFlags, cuGraphClone((CUgraph *)e, g), &(cuGraphInstantiateWithFlags_params){e, g, f}) }
 CUresult cuCtxSynchronize(void) { TRACED(cuCtxSynchronize, , NULL) }
 CUresult cuProfilerStart(void) { TRACED(cuProfilerStart, , NULL) }
 CUresult cuProfilerStop(void) { TRACED(cuProfilerStop, , NULL) }
@@ -156,7 +157,8 @@ CUPTI(cuptiSubscribe, (CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callba
 CUPTI(cuptiFinalize, (void), subscriber = NULL; complete = NULL) /* a later flush of records would crash */
 CUPTI(cuptiUnsubscribe, (CUpti_SubscriberHandle handle), subscriber = NULL)
 CUPTI(cuptiEnableCallback, (uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain, CUpti_CallbackId id),
-      if (domain == CUPTI_CB_DOMAIN_DRIVER_API) callback_on[id] = on)
+      if (domain == CUPTI_CB_DOMAIN_DRIVER_API) callback_on[id] = on;
+      if (domain == CUPTI_CB_DOMAIN_RESOURCE) resource_callback_on[id] = on)
 CUPTI(cuptiGetResultString, (CUptiResult r, const char **text), *text = "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED")
 CUPTI(cuptiGetVersion, (uint32_t *version), *version = 130001)
 CUPTI(cuptiGetStreamIdEx, (CUcontext c, CUstream stream, uint8_t per_thread, uint32_t *id), *id = stream_id(stream))

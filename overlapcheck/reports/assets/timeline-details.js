@@ -37,12 +37,11 @@ function legendEntries(traces) {
   return Object.entries(groups).flatMap(([name, entries]) => (entries.length ? [element("p", "", element("b", "", name), ...entries)] : []));
 }
 
-function siteFacts(trace, call) {
-  const site = trace.sites[call.site];
+function siteFacts(site, name = "Source") {
   if (!site) return [["Source", "This trace has no source line for the call."]];
   const parts = [placeText(site), site.function && `in ${site.function}`].filter(Boolean).join(" ");
   return [
-    (parts || site.code) && ["Source", parts, " ", site.code ? element("code", "", site.code) : ""],
+    (parts || site.code) && [name, parts, " ", site.code ? element("code", "", site.code) : ""],
     (site.operator || site.library_frame) && ["Through", site.operator || site.library_frame],
   ];
 }
@@ -60,8 +59,11 @@ function opFacts(item, trace, link) {
     op.bytes && ["Size", `${size(op.bytes)}${rate}${memory ? `, ${memory} host memory` : ""}`],
     op.blocks && ["Size", `${op.blocks.toLocaleString("en-US")} blocks${op.block_threads ? ` of ${op.block_threads} threads` : ""}`],
   ];
+  const captured = trace.sites[op.capture_site];
+  if (captured) facts.push(...siteFacts(captured, "Captured at"));
   if (op.call) {
-    facts.push(["Launched by", link(op.call), ` on ${trace.threads[op.call.thread]}`], ...siteFacts(trace, op.call));
+    const [source, through] = siteFacts(trace.sites[op.call.site], captured ? "Replayed at" : "Source");
+    facts.push(["Launched by", link(op.call), ` on ${trace.threads[op.call.thread]}`], source, !captured && through);
   }
   if (op.cause) {
     const wait = op.waited_ns > 0 ? `, for ${duration(op.waited_ns)}` : "";
@@ -83,7 +85,7 @@ function factsOf(item, trace, link) {
   if (item.type === "slice") return [["Matches", `${counted(item.count, "run")}, ${duration(item.time_ns)} in all, not drawn one by one`]];
   if (item.type === "path") return [["Critical path", item.label]];
   const facts = [["Thread", trace.threads[item.thread]]];
-  if (item.type === "call") facts.push(...siteFacts(trace, item), item.result && ["Result", `code ${item.result}`]);
+  if (item.type === "call") facts.push(...siteFacts(trace.sites[item.site]), item.result && ["Result", `code ${item.result}`]);
   if (item.type === "function") {
     facts.push(
       ["Mostly at", placeText(item), " ", element("code", "", item.code.trim())],

@@ -84,6 +84,7 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
     cited_calls = [call for evidence in shown[:_MOST_FINDINGS] for call in evidence.calls[:_MOST_CITED]]
     ops = ops.with_columns(kept=keep | among("op", cited_ops))
     kept_ops, other_ops = ops.filter("kept").sort("start_ns", maintain_order=True), ops.filter(~pl.col("kept"))
+    kept_ops = kept_ops.with_columns(trace.ops["capture_site"].gather(kept_ops["op"]))
     calls = calls.with_columns(kept=keep | among("call", [*kept_ops["call"].drop_nulls(), *cited_calls]))
     kept_calls = calls.filter("kept")
     op_index = {op: index for index, op in enumerate(kept_ops["op"])}
@@ -111,7 +112,7 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
             if source in op_index
         ],
         "causes": {str(cause): cause.name.lower() for cause in Cause},
-        "sites": _sites(trace.sites, kept_calls["site"]),
+        "sites": _sites(trace.sites, pl.concat([kept_calls["site"], kept_ops["capture_site"]])),
         "entries": columns(breakdown.entries, *_ENTRY_FACTS),
         "detail": detail and shifted(detail, origin),
         "otherOps": busy_shares(other_ops, "track", bins, origin),
@@ -158,7 +159,7 @@ def _labelled(ops: pl.DataFrame) -> pl.DataFrame:
 
 def _op_columns(ops: pl.DataFrame, op_index: dict[int, int], call_index: dict[int, int], origin: int) -> dict[str, Any]:
     return {
-        **timed_columns(_labelled(ops), origin, *_OP_FACTS, "cause", "waited_ns", "critical"),
+        **timed_columns(_labelled(ops), origin, *_OP_FACTS, "cause", "waited_ns", "critical", "capture_site"),
         "call": [call_index.get(call) for call in ops["call"]],
         "waited_for": [op_index.get(op) for op in ops["waited_for"]],
     }

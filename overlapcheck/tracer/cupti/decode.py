@@ -13,6 +13,7 @@ from overlapcheck.trace.kinds import CallKind, Lack
 from overlapcheck.trace.model import Trace, TraceInfo, conform, make_trace
 from overlapcheck.trace.schema import TABLES
 from overlapcheck.tracer.cupti import memory, tables
+from overlapcheck.tracer.cupti.graph_nodes import with_capture_sites
 from overlapcheck.tracer.cupti.host import host_notices, host_tables
 from overlapcheck.tracer.cupti.ranks import rank_of, recorded_collectives
 from overlapcheck.tracer.cupti.spool import Record, Spool, Status
@@ -36,8 +37,9 @@ def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | 
     unchecked = 0
     for index, spool in enumerate(spools):
         calls = tables.calls_table(spool, stacks.site_of_stack[index])
-        calls = lend_backward_sites(calls, stacks.through(index, "torch/autograd/__init__.py"))
+        calls = lend_backward_sites(calls, stacks.in_autograd(index))
         ops = tables.ops_table(spool, calls).filter(pl.col("name") != memory.PROBE_KERNEL)
+        ops = with_capture_sites(ops, spool, stacks, index)
         unchecked += _unchecked_submissions(spool, calls, ops) if spool.noted("races") else 0
         for name, table in _process_tables(spool, calls, ops, stacks.site_of_stack[index], device_of_uuid).items():
             parts[name].append(conform(table.with_columns(pid=spool.pid), TABLES[name]))

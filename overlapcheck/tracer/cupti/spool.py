@@ -43,6 +43,7 @@ class Record(IntEnum):
     BOUNDARY = 17
     LAP = 18
     NCCL = 19
+    GRAPH_NODE = 20
 
 
 def _layout(*groups: str) -> np.dtype[np.void]:
@@ -80,8 +81,10 @@ LAYOUTS = {
         "u8 name size",
         "u4 ordinal context stream correlation channel shared_bytes",
         "u2 block_threads registers",
-        "u1 kind host_memory channel_type",
+        "u1 kind host_memory channel_type unused",
+        "u8 graph_node",
     ),
+    Record.GRAPH_NODE: _layout("u8 id original", "i8 time_ns", "u8 stack", "u4 tid"),
     Record.OVERHEAD: _layout("i8 start_ns end_ns", "u8 name", "u4 pthread"),
     Record.NODE: _layout("u8 id parent file function", "i8 position", "u4 native"),
     Record.SAMPLE: _layout("i8 start_ns end_ns", "u8 node", "u4 child tid", "u1 state", "b1 holds_gil"),
@@ -143,15 +146,24 @@ def read_spool(content: bytes) -> Spool:
         at += _BLOCK.size + size
         if record == Record.TEXT:
             _read_texts(payload, texts)
-        elif record in LAYOUTS and record_bytes >= LAYOUTS[record].itemsize:
-            count = len(payload) // record_bytes
-            blocks[record].append(np.ndarray(count, LAYOUTS[record], payload, strides=record_bytes))
+        elif record in LAYOUTS and record_bytes:
+            blocks[record].append(_read_records(payload, record_bytes, LAYOUTS[record]))
     tables = {
         record: pl.DataFrame({name: np.concatenate([b[name] for b in blocks[record]]) for name in layout.names or ()})
         for record, layout in LAYOUTS.items()
     }
     notes = [Note(texts.get(key, ""), texts.get(text, ""), number) for key, text, number in tables[Record.NOTE].rows()]
     return Spool(pid, Status(status), texts, notes, tables)
+
+
+def _read_records(payload: memoryview, record_bytes: int, layout: np.dtype[np.void]) -> np.ndarray:
+    """A record only grows at its end, so the fields that a shorter one lacks read as zero."""
+    count = len(payload) // record_bytes
+    if record_bytes >= layout.itemsize:
+        return np.ndarray(count, layout, payload, strides=record_bytes)
+    padded = np.zeros((count, layout.itemsize), np.uint8)
+    padded[:, :record_bytes] = np.ndarray((count, record_bytes), np.uint8, payload)
+    return padded.view(layout).ravel()
 
 
 def _read_texts(payload: memoryview, texts: dict[int, str]) -> None:

@@ -26,6 +26,9 @@ class Stacks:
         found = [key for key, stack in self.python_frames[process].items() if any(path_part in f[0] for f in stack)]
         return pl.Series(found, dtype=pl.UInt64)
 
+    def in_autograd(self, process: int) -> pl.Series:
+        return self.through(process, "torch/autograd/__init__.py")
+
 
 def resolve_stacks(spools: Sequence[Spool], folder: Path, started_s: float | None) -> Stacks:
     python = [_frames(spool, native=False) for spool in spools]

@@ -69,7 +69,7 @@ def _is_sound(trace: Trace) -> bool:
         return False
     start, end = pl.col("start_ns"), pl.col("end_ns")
     timed = ((start > -LATEST_NS) & (start <= end) & (end < LATEST_NS)).fill_null(False).all()
-    rows = {"call": trace.calls.height, **dict.fromkeys(["site", "free_site"], trace.sites.height)}
+    rows = {"call": trace.calls.height, **dict.fromkeys(["site", "free_site", "capture_site"], trace.sites.height)}
     rows["frame"] = trace.frames.height
     callers_come_first = pl.col("parent").is_between(0, pl.int_range(pl.len()), closed="left").all()
     return (

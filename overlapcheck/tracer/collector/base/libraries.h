@@ -9,7 +9,7 @@
     X(cuptiGetVersion) X(cuptiGetStreamIdEx) X(cuptiGetContextId) X(cuptiActivityEnable) X(cuptiActivityDisable)   \
     X(cuptiActivityRegisterCallbacks) X(cuptiActivityRegisterTimestampCallback) X(cuptiActivityFlushAll)           \
     X(cuptiActivityGetNextRecord) X(cuptiActivityGetNumDroppedRecords) X(cuptiActivitySetAttribute)                \
-    X(cuptiActivityConfigureUnifiedMemoryCounter) X(cuptiFinalize)
+    X(cuptiActivityConfigureUnifiedMemoryCounter) X(cuptiGetGraphNodeId) X(cuptiFinalize)
 
 /* Every driver function that the collector itself calls. Any driver for CUDA 12 has these. */
 #define DRIVER_FUNCTIONS(X)                                                                                        \

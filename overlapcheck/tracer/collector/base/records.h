@@ -127,7 +127,14 @@ typedef struct {
     uint32_t ordinal, context, stream, correlation, channel, shared_bytes;
     uint16_t block_threads, registers;
     uint8_t kind, host_memory, channel_type, unused;
+    uint64_t graph_node; /* 0 outside a graph */
 } OpRecord;
+
+/* A graph's node was made: by a call with this stack, or as a copy of another node. */
+typedef struct {
+    uint64_t id, original, time_ns, stack;
+    uint32_t tid, unused;
+} GraphNodeRecord;
 
 typedef struct {
     uint64_t start_ns, end_ns, name;
@@ -218,7 +225,7 @@ typedef struct {
     X(RANGE, RangeRecord, 40)                                                                                          \
     X(CALL, CallRecord, 80)                                                                                            \
     X(POLICY, PolicyRecord, 56)                                                                                        \
-    X(OP, OpRecord, 64)                                                                                                \
+    X(OP, OpRecord, 72)                                                                                                \
     X(OVERHEAD, OverheadRecord, 32)                                                                                    \
     X(BLOCK, BlockRecord, 56)                                                                                          \
     X(ACCESS, AccessRecord, 64)                                                                                        \
@@ -228,7 +235,8 @@ typedef struct {
     X(COLLECTION, CollectionRecord, 32)                                                                                \
     X(BOUNDARY, BoundaryRecord, 24)                                                                                    \
     X(LAP, LapRecord, 16)                                                                                              \
-    X(NCCL, NcclRecord, 56)
+    X(NCCL, NcclRecord, 56)                                                                                            \
+    X(GRAPH_NODE, GraphNodeRecord, 40)
 
 #define RECORD_NUMBER(name, structure, bytes) RECORD_##name,
 typedef enum { RECORD_TEXT, RECORDS(RECORD_NUMBER) RECORD_TYPES } RecordType;

@@ -26,7 +26,8 @@ static const CUpti_ActivityKind KINDS[] = {
 #define PLACED(activity)                                                                                               \
     .start_ns = (activity)->start, .end_ns = (activity)->end, .ordinal = (activity)->deviceId,                         \
     .context = (activity)->contextId, .stream = (activity)->streamId, .correlation = (activity)->correlationId,        \
-    .channel = (activity)->channelID, .channel_type = (uint8_t)(activity)->channelType
+    .channel = (activity)->channelID, .channel_type = (uint8_t)(activity)->channelType,                                \
+    .graph_node = (activity)->graphNodeId
 
 static OpRecord from_kernel(const CUpti_ActivityKernel9 *kernel) {
     return (OpRecord){

@@ -2,6 +2,7 @@
 
 #include "record/activities.h"
 #include "record/calls.h"
+#include "record/graph_nodes.h"
 #include "record/resources.h"
 
 enum { MOST_CALLBACKS = 2048 };
@@ -28,14 +29,21 @@ static void on_api_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, co
     else if (functions[id].name) calls_on_callback(&callback);
 }
 
+static void on_resource_callback(CUpti_CallbackId id, const CUpti_ResourceData *data) {
+    switch (id) {
+    case CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING: resources_on_context_destroyed(data->context); break;
+    case CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING: resources_on_stream_destroyed(); break;
+    case CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED: graph_nodes_on_created(data->resourceDescriptor); break;
+    case CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED: graph_nodes_on_cloned(data->resourceDescriptor); break;
+    }
+}
+
 static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
     (void)unused;
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API || domain == CUPTI_CB_DOMAIN_RUNTIME_API) {
         if (id < MOST_CALLBACKS) on_api_callback(domain, id, data);
-    } else if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
-        resources_on_context_destroyed(((const CUpti_ResourceData *)data)->context);
     } else if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
-        resources_on_stream_destroyed();
+        on_resource_callback(id, data);
     }
 }
 
@@ -52,6 +60,12 @@ static const char *name_of(CUpti_CallbackDomain domain, uint32_t id) {
 
 static void detach(void) { cupti.cuptiUnsubscribe(subscriber); }
 
+/* On from the start, because a program makes its graphs long before the steps that are recorded. */
+static void watch_graph_nodes(bool on) {
+    cupti.cuptiEnableCallback(on, subscriber, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED);
+    cupti.cuptiEnableCallback(on, subscriber, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED);
+}
+
 static bool attach(bool for_races) {
     if (!cupti_succeeded(cupti.cuptiSubscribe(&subscriber, on_callback, NULL), "subscribing to CUPTI")) return false;
     for (uint32_t id = 1; id < MOST_CALLBACKS; id++) {
@@ -64,6 +78,7 @@ static bool attach(bool for_races) {
         name_ids[id] = 0;
     }
     cupti_source_watch(function_is_always_watched);
+    watch_graph_nodes(!for_races);
     if (activities_attach()) return true;
     detach();
     return false;
@@ -89,6 +104,7 @@ static bool start(void) {
 
 static void stop(void) {
     switch_callbacks(false);
+    watch_graph_nodes(false);
     activities_enable(false);
 }
 

@@ -1,0 +1,16 @@
+"""Builds a graph on the fake driver, copies it, and launches the copy once the profiler is on."""
+
+from ctypes import byref, c_void_p
+
+from driver_calls import create, cuda, launch, start
+
+start()
+graph, clone, executable = create(cuda.cuGraphCreate, 0), c_void_p(), c_void_p()
+cuda.cuGraphAddKernelNode_v2(None, graph, None, 0, None)  # first
+cuda.cuGraphAddKernelNode_v2(None, graph, None, 0, None)  # second
+cuda.cuGraphClone(byref(clone), graph)
+cuda.cuGraphInstantiateWithFlags(byref(executable), clone, 0)
+cuda.cuProfilerStart()
+cuda.cuGraphLaunch(executable, None)
+launch()
+cuda.cuCtxSynchronize()
