@@ -23,7 +23,7 @@ enum { RECORD_BYTES = 256 };
     X(cuLaunchKernel) X(cuMemcpyHtoDAsync_v2) X(cuEventRecord) X(cuEventDestroy_v2) X(cuStreamWaitEvent)           \
     X(cuCtxSynchronize) X(cuProfilerStart) X(cuProfilerStop) X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemHostAlloc)     \
     X(cuMemcpyDtoHAsync_v2) X(cuMemcpy3DAsync_v2) X(cuMemsetD2D16Async) X(cuStreamSynchronize) X(cuEventQuery) \
-    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)
+    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuMemcpyAsync)
 
 static void notify(int id, CUpti_ApiCallbackSite site, void *parameters, CUresult *result, uint32_t number) {
     CUpti_CallbackData data = {site, NULL, parameters, result, NULL, (CUcontext)1, 1, NULL, number};
@@ -90,6 +90,13 @@ CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream
            WORK(CUpti_ActivityMemcpy6, CUPTI_ACTIVITY_KIND_MEMCPY, stream, .bytes = bytes,
                 .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, .dstKind = CUPTI_ACTIVITY_MEMORY_KIND_PINNED),
            &(cuMemcpyDtoHAsync_v2_params){to, from, bytes, stream})
+}
+
+/* The size stands for the kind of copy that CUPTI reports. */
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    TRACED(cuMemcpyAsync,
+           WORK(CUpti_ActivityMemcpy6, CUPTI_ACTIVITY_KIND_MEMCPY, stream, .bytes = bytes, .copyKind = (uint8_t)bytes),
+           &(cuMemcpyAsync_params){to, from, bytes, stream})
 }
 
 CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D *copy, CUstream s) { TRACED(cuMemcpy3DAsync_v2, , &(cuMemcpy3DAsync_v2_params){copy, s}) }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from overlapcheck.trace.kinds import CallKind, Lack
+from overlapcheck.trace.kinds import CallKind, Lack, OpKind
 from overlapcheck.trace.model import Trace, TraceInfo, conform, make_trace
 from overlapcheck.trace.schema import TABLES
 from overlapcheck.tracer.cupti import memory, tables
@@ -180,6 +180,8 @@ def _lacks(trace: Trace, spools: Sequence[Spool]) -> dict[Lack, str]:
     lacks = {}
     if trace.ranges.is_empty():
         lacks[Lack.RANGES] = 'The program has no NVTX ranges. Mark a step with nvtx.annotate("step") to name it.'
+    if (trace.ops["kind"] == OpKind.UNKNOWN_COPY).any():
+        lacks[Lack.COPY_DIRECTIONS] = "CUPTI did not say which way some copies went, so no rule judged them."
     if trace.sites["line"].null_count() == trace.sites.height:
         pythons = [note for spool in spools for note in spool.noted("python")]
         if not pythons:

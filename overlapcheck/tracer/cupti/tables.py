@@ -21,6 +21,7 @@ _OP_KINDS = {
     OpKind.MEMSET: "Memset",
     OpKind.MIGRATION: "Managed memory migration",
     OpKind.HOST_FUNCTION: "Host function",
+    OpKind.UNKNOWN_COPY: "Memcpy",
 }
 """In the collector's order, each with the name of an operation that has none of its own."""
 _HOST_MEMORY = [None, HostMemory.PAGEABLE, HostMemory.PINNED, HostMemory.MANAGED]

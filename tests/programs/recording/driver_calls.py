@@ -56,6 +56,14 @@ def edges():
     cuda.cuCtxSynchronize()
 
 
+def copy_kinds():
+    """On the fake driver only, where a copy's size is its kind."""
+    start()
+    for kind in [*range(11), 99]:
+        cuda.cuMemcpyAsync(None, None, c_size_t(kind), None)
+    cuda.cuCtxSynchronize()
+
+
 def frames():
     class Größe:
         def __init__(self):

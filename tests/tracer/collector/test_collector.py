@@ -32,6 +32,13 @@ def test_streams_events_addresses_and_failures():
     assert trace.ops.filter(kind="kernel")["name"].unique().to_list() == ["nothing()"]
 
 
+def test_a_copy_of_unknown_direction_stays_unknown():
+    trace = record_case("copy_kinds").trace
+    known = ["h2d", "d2h", "h2d", "d2h", "d2d", "d2d", "d2d", "d2d", "h2h", "p2p"]
+    assert trace.ops.sort("bytes")["kind"].to_list() == ["copy", *known, "copy"]
+    assert Lack.COPY_DIRECTIONS in trace.info.lacks
+
+
 @pytest.mark.parametrize("version", PYTHONS)
 def test_python_frames_are_read(version):
     calls = with_sites(record_case("frames", python=interpreter(version)).trace)

@@ -52,12 +52,16 @@ static uint8_t host_memory(uint8_t kind) {
 }
 
 static OpRecord from_copy(const CUpti_ActivityMemcpy5 *copy) {
-    OpRecord op = {PLACED(copy), .kind = OP_DEVICE_COPY, .size = copy->bytes};
+    OpRecord op = {PLACED(copy), .kind = OP_UNKNOWN_COPY, .size = copy->bytes};
     switch (copy->copyKind) {
     case CUPTI_ACTIVITY_MEMCPY_KIND_HTOD:
     case CUPTI_ACTIVITY_MEMCPY_KIND_HTOA: op.kind = OP_UPLOAD, op.host_memory = host_memory(copy->srcKind); break;
     case CUPTI_ACTIVITY_MEMCPY_KIND_DTOH:
     case CUPTI_ACTIVITY_MEMCPY_KIND_ATOH: op.kind = OP_DOWNLOAD, op.host_memory = host_memory(copy->dstKind); break;
+    case CUPTI_ACTIVITY_MEMCPY_KIND_DTOD:
+    case CUPTI_ACTIVITY_MEMCPY_KIND_DTOA:
+    case CUPTI_ACTIVITY_MEMCPY_KIND_ATOD:
+    case CUPTI_ACTIVITY_MEMCPY_KIND_ATOA: op.kind = OP_DEVICE_COPY; break;
     case CUPTI_ACTIVITY_MEMCPY_KIND_HTOH: op.kind = OP_HOST_COPY; break;
     case CUPTI_ACTIVITY_MEMCPY_KIND_PTOP: op.kind = OP_PEER_COPY; break;
     }
