@@ -11,6 +11,9 @@ from pathlib import Path
 from overlapcheck.analyzers.breakdown import TopKernel, break_down
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Prediction, Severity, Verdict, Window
+from overlapcheck.analyzers.jobs.job import Job
+from overlapcheck.analyzers.jobs.rank import Rank
+from overlapcheck.analyzers.jobs.traces import is_job, pooled_settings
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.atomic import atomic_write
 from overlapcheck.config import load_config
@@ -19,12 +22,18 @@ from overlapcheck.reports.diagnosis.html import html_report
 from overlapcheck.reports.diagnosis.json import json_report
 from overlapcheck.reports.diagnosis.markdown import markdown_report
 from overlapcheck.reports.diagnosis.terminal import plain_text, terminal_report
+from overlapcheck.reports.job.html import html_job
+from overlapcheck.reports.job.json import json_job
+from overlapcheck.reports.job.text import markdown_job, terminal_job
+from overlapcheck.reports.job.wording import job_diagnosis
 from overlapcheck.reports.tables import Tables, diagnosis_tables
+from overlapcheck.studies.jobs import JobStudy, study_files, study_trace
 from overlapcheck.trace.model import Trace
 from overlapcheck.trace.octrace import write_octrace
 from overlapcheck.tracer.importers.ncu import with_counters
+from overlapcheck.tracer.inputs import opened_inputs
 from overlapcheck.tracer.launch.inprocess import RecordedBlock, record_block
-from overlapcheck.tracer.load import load_ncu, load_trace
+from overlapcheck.tracer.load import load_ncu, load_trace, noting_skipped
 
 __all__ = ["Finding", "Recording", "Result", "Severity", "Trace", "Verdict", "Window", "analyze", "record"]
 
@@ -51,6 +60,11 @@ class _ReplayOnDemand:
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Diagnosis):
     """A diagnosis that prints as the terminal summary and renders in Jupyter as the HTML report."""
+
+    @property
+    def job(self) -> Job | None:
+        """Set where the result is that of several ranks."""
+        return None
 
     @cached_property
     def tables(self) -> Tables:
@@ -88,6 +102,37 @@ class Result(Diagnosis):
         )
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class JobResult(Result):
+    """The result of several ranks. Its verdict, times, findings and plan are the job's.
+
+    Its trace and timeline are the whole trace's, or of several files, the slowest rank's.
+    """
+
+    study: JobStudy
+
+    @property
+    def job(self) -> Job:
+        return self.study.job
+
+    def of_rank(self, rank: Rank) -> Result:
+        """One of `job.ranks` by itself, replayed with its collectives as long as recorded."""
+        return _alone(self.study.trace_of(rank), self.study.settings)
+
+    def to_json(self) -> str:
+        is_one_trace = all(rank.shares_file and rank.file == self.job.slowest.file for rank in self.job.ranks)
+        return json_job(self.job, self if is_one_trace else None)
+
+    def to_markdown(self) -> str:
+        return markdown_job(self.job)
+
+    def to_html(self) -> str:
+        return html_job(self.job, self.study.diagnosis_of)
+
+    def __repr__(self) -> str:
+        return plain_text(terminal_job(self.job))
+
+
 class Recording:
     """What `record` yields. Read it after the `with` statement."""
 
@@ -115,7 +160,7 @@ def analyze(
 ) -> Result:
     """Diagnoses a trace, as `overlapcheck analyze` does. Bad input raises `OverlapcheckError`.
 
-    `path` is one trace, or a list of the `nsys stats` reports of one capture.
+    `path` is one trace, a list of the `nsys stats` reports of one capture, or the ranks of a job: a folder or a list.
     `range` names the range that marks one step, and `whole` judges the entire trace. With neither,
     `[tool.overlapcheck]` or else the trace decides. `ignore` lists rules to leave out. `ncu` is Nsight Compute's
     CSV for the same program. Where the steps are of several kinds, `kind` is the number of the one to report on.
@@ -124,8 +169,19 @@ def analyze(
     paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
     if not paths:
         raise OverlapcheckError("The list of paths is empty. Pass a trace.")
-    trace = load_trace(paths, nsys=None if nsys is None else Path(nsys))
-    return _result(trace if ncu is None else with_counters(trace, load_ncu(Path(ncu)), str(ncu)), settings)
+    nsys = None if nsys is None else Path(nsys)
+    with opened_inputs(paths) as inputs:
+        if len(inputs.traces) > 1:
+            if ncu is not None:
+                raise OverlapcheckError(
+                    "`ncu` goes with one trace. Analyze the rank that it was measured on by itself."
+                )
+            study = study_files(inputs, settings, nsys=nsys, workers=0)  # processes would import the caller's script
+            return _of_job(study, _alone(study.trace_of(study.job.slowest), settings))
+        trace = noting_skipped(load_trace(inputs.traces[0], nsys=nsys), inputs.skipped)
+    return _result(
+        trace if ncu is None else with_counters(trace, load_ncu(Path(ncu)), str(ncu)), settings, str(paths[0])
+    )
 
 
 @contextmanager
@@ -136,7 +192,19 @@ def record(*, range: str | None = None, whole: bool = False, ignore: Iterable[st
         yield Recording(block, settings)
 
 
-def _result(trace: Trace, settings: Settings) -> Result:
+def _result(trace: Trace, settings: Settings, file: str = "the recording") -> Result:
+    if not is_job(trace):
+        return _alone(trace, settings)
+    study = replace(study_trace(trace, settings, file), kept={})
+    return _of_job(study, _alone(trace, pooled_settings(study.settings)))
+
+
+def _of_job(study: JobStudy, base: Result) -> JobResult:
+    diagnosis = job_diagnosis(study.job, base)
+    return JobResult(**{field.name: getattr(diagnosis, field.name) for field in fields(diagnosis)}, study=study)
+
+
+def _alone(trace: Trace, settings: Settings) -> Result:
     diagnosis = diagnose(trace, settings)
     if diagnosis.timeline:
         diagnosis = replace(diagnosis, timeline=replace(diagnosis.timeline, replay=_ReplayOnDemand(trace, settings)))

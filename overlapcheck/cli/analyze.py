@@ -26,6 +26,10 @@ def analyze(
     verbose: options.VerboseOption = False,
     nsys: options.NsysOption = None,
     ncu: options.NcuOption = None,
+    rank: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Of a trace that holds several ranks, report on this one alone."),
+    ] = None,
     workers: Annotated[
         int | None,
         typer.Option(
@@ -38,11 +42,12 @@ def analyze(
 ) -> None:
     """Diagnose a recording, an nsys export or a PyTorch profiler trace.
 
-    Several traces, or a folder of them, are the ranks of one job.
+    Several traces, or a folder of them, are the ranks of one job. So are the processes of one trace of a job.
     """
     spare_memory()
 
-    from overlapcheck.cli.delivery import deliver, make_request
+    from overlapcheck.cli.delivery import make_request
+    from overlapcheck.cli.ranks import deliver_job, deliver_trace, one_rank
     from overlapcheck.tracer.importers.ncu import with_counters
     from overlapcheck.tracer.inputs import opened_inputs
     from overlapcheck.tracer.load import load_ncu, load_trace, noting_skipped
@@ -66,10 +71,10 @@ def analyze(
                 raise OverlapcheckError(
                     "--ncu goes with one trace. Analyze the rank that it was measured on by itself."
                 )
-
-            from overlapcheck.cli.ranks import deliver_job
-
+            if rank is not None:
+                raise OverlapcheckError("--rank goes with one trace. Analyze the file that holds that rank.")
             raise typer.Exit(deliver_job(inputs, request, nsys, scheduler, workers))
         launches = load_ncu(ncu) if ncu else None
         trace = noting_skipped(load_trace(inputs.traces[0], nsys=nsys), inputs.skipped)
-    raise typer.Exit(deliver(with_counters(trace, launches, str(ncu)) if launches else trace, request))
+    trace = with_counters(trace, launches, str(ncu)) if launches else trace
+    raise typer.Exit(deliver_trace(trace if rank is None else one_rank(trace, rank), request, str(files[0])))

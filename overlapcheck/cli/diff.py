@@ -4,11 +4,12 @@ from typing import Annotated
 import typer
 
 from overlapcheck.cli import options
-from overlapcheck.cli.streams import panics_unprinted
 
 
 def diff(
-    before: Annotated[Path, typer.Argument(metavar="BEFORE", help="The trace from before the change.")],
+    before: Annotated[
+        Path, typer.Argument(metavar="BEFORE", help="The trace, or the folder of ranks, from before the change.")
+    ],
     after: Annotated[Path, typer.Argument(metavar="AFTER", help="The trace from after it.")],
     max_slowdown: Annotated[
         str | None, typer.Option(metavar="PERCENT", help="Exit 1 if AFTER is slower by more than this, such as 5%.")
@@ -23,15 +24,16 @@ def diff(
     nsys: options.NsysOption = None,
 ) -> None:
     """Compare two traces: time, noise, and findings fixed and new."""
-    from overlapcheck.analyzers.comparison import compare_traces
+    from overlapcheck.analyzers.comparison import compare, compare_traces
     from overlapcheck.cli.delivery import exit_status, make_request, show, working, write_reports
+    from overlapcheck.cli.ranks import trace_to_compare
     from overlapcheck.config import load_config, parse_percentage
     from overlapcheck.reports.comparison.html import html_comparison
     from overlapcheck.reports.comparison.json import json_comparison
     from overlapcheck.reports.comparison.markdown import markdown_comparison
     from overlapcheck.reports.comparison.terminal import terminal_comparison
+    from overlapcheck.reports.job.wording import job_diagnosis
     from overlapcheck.studies.gates import comparison_failure
-    from overlapcheck.tracer.load import load_trace
 
     limit = load_config().max_slowdown if max_slowdown is None else parse_percentage(max_slowdown)
     request = make_request(
@@ -44,10 +46,12 @@ def diff(
         fail_on=fail_on,
         inputs=[before, after],
     )
-    with panics_unprinted():
-        first, second = (load_trace(path, nsys=nsys) for path in (before, after))
+    (first, job_before), (second, job_after) = (trace_to_compare(path, request, nsys) for path in (before, after))
     with working("Comparing"):
         comparison = compare_traces(first, second, request.settings)
+        if job_before or job_after:
+            sides = ((job_before, comparison.before), (job_after, comparison.after))
+            comparison = compare(*(job_diagnosis(job, side) if job else side for job, side in sides))
     if max_slowdown is None and first.info.race_pass and second.info.race_pass:
         limit = None  # the limit in pyproject.toml is meant for traces that have times
     names = distinct_names(before, after)

@@ -1,3 +1,4 @@
+import os
 import sys
 import tempfile
 from contextlib import suppress
@@ -48,7 +49,7 @@ def run(
     command: Annotated[list[str], typer.Argument(metavar="PROGRAM", show_default=False)],
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Where to save the trace. [default: PROGRAM.octrace]"),
+        typer.Option("--output", "-o", metavar="FILE", help="The trace's file or folder. [default: PROGRAM.octrace]"),
     ] = None,
     recorder: RecorderOption = RecorderName.AUTO,
     python: PythonOption = None,
@@ -84,18 +85,22 @@ def run(
     report are written to the current folder. If the program fails, its exit status is passed on.
     """
     from overlapcheck.analyzers.pricing.verdicts import no_activity
-    from overlapcheck.cli.delivery import STANDARD_OUTPUT, check_outputs, deliver, make_request
+    from overlapcheck.cli.delivery import STANDARD_OUTPUT, check_outputs, make_request
     from overlapcheck.cli.kernel_counters import counter_source
+    from overlapcheck.cli.ranks import deliver_trace
     from overlapcheck.tracer.launch.capture import Capture
     from overlapcheck.tracer.launch.program import program_name
     from overlapcheck.tracer.launch.record import RecordOptions, record_program
+    from overlapcheck.tracer.launcher import part_of_job
     from overlapcheck.tracer.machine.calibration import with_link_rates
 
     if output == STANDARD_OUTPUT:
         raise OverlapcheckError("A trace cannot go to standard output. Give --output a file name.")
     if races_only and (races or kernels or ncu):
         raise OverlapcheckError("--races-only gives no timing. Use --races to have timing and kernel checks too.")
-    output = output or Path(program_name(command).removesuffix(".py") + ".octrace")
+    if output is None or output.is_dir():
+        name = program_name(command).removesuffix(".py") + part_of_job(command, os.environ)
+        output = (output or Path()) / f"{name}.octrace"
     sources = [Path(word) for word in command if word.endswith(".py") or word == command[0]] + ([ncu] if ncu else [])
     check_outputs([output], sources)
     request = make_request(
@@ -131,10 +136,10 @@ def run(
             try:
                 trace = add_counters(trace)
             except OverlapcheckError:
-                deliver(trace, request, saved)  # the recording is still worth its report
+                deliver_trace(trace, request, str(saved), saved)  # the recording is still worth its report
                 raise
             saved = _save(trace, saved)
-        status = deliver(trace, request, saved)
+        status = deliver_trace(trace, request, str(saved), saved)
     except OverlapcheckError as problem:
         message = str(problem) + (f" The trace is saved as {saved}." if saved else "")
         if not failed:

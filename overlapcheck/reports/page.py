@@ -8,6 +8,7 @@ import base64
 import gzip
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -28,6 +29,7 @@ from overlapcheck.reports import text, wording
 from overlapcheck.reports.timeline import DETAIL_ROWS, dataset, has_timeline, in_timeline
 
 _STARTING_SCRIPT = "page.js"
+_PLOTLY_ELEMENT = re.compile(r'<script id="plotly"[^>]*>[^<]*</script>')
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,11 @@ def packed(data: Any) -> str:
     return _gzipped(json.dumps(data, separators=(",", ":"), allow_nan=False).encode())
 
 
+def packed_page(page: str) -> str:
+    """A whole page, for another to hold. That one has Plotly already, and puts it back when it opens this one."""
+    return _gzipped(_PLOTLY_ELEMENT.sub("<!-- plotly -->", page, count=1).encode())
+
+
 def _gzipped(content: bytes) -> str:
     return base64.b64encode(gzip.compress(content, compresslevel=4, mtime=0)).decode()
 
@@ -147,7 +154,7 @@ def _environment() -> jinja2.Environment:
         "percent": text.percent,
         "counted": counted,
         "in_timeline": in_timeline,
-        "style": Markup((assets / "page.css").read_text(encoding="utf-8")),
+        "style": Markup("".join((assets / name).read_text(encoding="utf-8") for name in ("page.css", "job.css"))),
         "script": Markup(script),
         "script_digests": [_digest(script.encode()), _digest(plotly)],
         "packed_plotly": Markup(_gzipped(plotly)),

@@ -1,198 +1,106 @@
-"""Diagnoses each rank of a job in a process of its own, on this machine or on a Dask cluster."""
+"""Diagnoses a job: from the files of its ranks, or from one trace that holds them all."""
 
-import contextlib
-import multiprocessing
 import os
-import signal
-import sys
-import time
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass
-from multiprocessing import resource_tracker
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from overlapcheck.analyzers.diagnose import diagnose
-from overlapcheck.analyzers.jobs.job import Failure, Job, Rank, merge_ranks, summarize_rank
+from overlapcheck.analyzers.diagnose_ranks import diagnose_ranks
+from overlapcheck.analyzers.diagnosis import Diagnosis
+from overlapcheck.analyzers.jobs.job import Job
+from overlapcheck.analyzers.jobs.merge import merge_ranks
+from overlapcheck.analyzers.jobs.rank import Failure, Rank
+from overlapcheck.analyzers.jobs.traces import common_range, rank_traces
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.errors import OverlapcheckError
-from overlapcheck.exhaustion import lacks_memory
+from overlapcheck.studies.workers import Outcome, Task, run_tasks
+from overlapcheck.trace.model import Trace
+from overlapcheck.tracer.inputs import Inputs
 from overlapcheck.tracer.load import load_trace
 
-CONNECT_TIMEOUT_S = 10
-NO_WORKER_TIMEOUT_S = 60
-_MOST_DEFAULT_WORKERS = 16
-_POLL_S = 1
-_GRACE_S = 0.5
-"""For the workers to end their nsys and remove their copies. One that takes longer is deep in native code."""
+_MOST_KEPT = 8
+"""Of one trace's ranks, those whose diagnoses stay in memory for the page."""
 
 
-@dataclass(frozen=True)
-class _Task:
-    name: str
-    paths: tuple[str, ...]
+@dataclass(frozen=True, eq=False)
+class JobStudy:
+    """A job, and the way back to each rank's full diagnosis."""
+
+    job: Job
     settings: Settings
-    nsys: str | None
+    load: Callable[[str], Trace]
+    """Takes a rank's `file`."""
+    kept: Mapping[tuple[str, int | None], Diagnosis] = field(default_factory=dict)
+
+    def trace_of(self, rank: Rank) -> Trace:
+        traces = rank_traces(self.load(rank.file))
+        return next(trace for trace in traces if not rank.shares_file or rank.pid in trace.ops["pid"])
+
+    def diagnosis_of(self, rank: Rank) -> Diagnosis:
+        if rank.identity in self.kept:
+            return self.kept[rank.identity]
+        return diagnose(self.trace_of(rank), replace(self.settings, range=rank.window.range or self.settings.range))
 
 
-def diagnose_job(
-    traces: Sequence[Sequence[Path]],
+def study_trace(trace: Trace, settings: Settings, file: str) -> JobStudy:
+    """For a trace of several ranks."""
+
+    def with_settings(chosen: Settings) -> JobStudy:
+        ranks: list[Rank] = []
+        kept: dict[tuple[str, int | None], Diagnosis] = {}
+        for rank, diagnosis in diagnose_ranks(trace, chosen, file):
+            ranks.append(rank)
+            kept |= {rank.identity: diagnosis} if len(ranks) <= _MOST_KEPT else {}
+        return JobStudy(merge_ranks(ranks, settings=chosen), chosen, partial(_itself, trace), kept)
+
+    study = with_settings(settings)
+    name = common_range(study.job.ranks) if settings.range is None else None
+    try:
+        return with_settings(replace(settings, range=name)) if name else study
+    except OverlapcheckError:  # some rank has no such range
+        return study
+
+
+def _itself(trace: Trace, _: str) -> Trace:
+    return trace
+
+
+def study_files(
+    inputs: Inputs,
     settings: Settings,
     *,
     nsys: Path | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
-    on_rank: Callable[[], None] = lambda: None,
-    in_users_terms: Callable[[str], str] = str,
-) -> Job:
-    """`traces` is what `group_inputs` returns. Raises only when no rank at all could be diagnosed.
-
-    `in_users_terms` puts the names that the user gave in place of those of temporary copies.
-    """
+    on_file: Callable[[], None] = lambda: None,
+) -> JobStudy:
+    """Raises only when no rank at all could be diagnosed. With `workers` 0, this process does the work."""
     locate = os.path.abspath if scheduler else os.fspath  # a cluster's workers have another working folder
     tasks = [
-        _Task(in_users_terms(str(paths[0])), tuple(map(locate, paths)), settings, str(nsys) if nsys else None)
-        for paths in traces
+        Task(inputs.in_users_terms(str(paths[0])), tuple(map(locate, paths)), settings, str(nsys) if nsys else None)
+        for paths in inputs.traces
     ]
-    outcomes: dict[int, Rank | Failure] = {}
-    with contextlib.closing(_on_cluster(tasks, scheduler) if scheduler else _in_processes(tasks, workers)) as arriving:
-        for index, outcome in arriving:
-            outcomes[index] = outcome
-            on_rank()
-    ordered = [outcomes[index] for index in sorted(outcomes)]
-    ranks = [outcome for outcome in ordered if isinstance(outcome, Rank)]
-    failures = [Failure(each.file, in_users_terms(each.reason)) for each in ordered if isinstance(each, Failure)]
-    if not ranks:
+    outcomes = run_tasks(tasks, scheduler, workers, on_file)
+    name = common_range(_ranks(outcomes)) if settings.range is None else None
+    others = [index for index, outcome in enumerate(outcomes) if any(r.window.range != name for r in _ranks([outcome]))]
+    if name and others:
+        again = [replace(tasks[index], settings=replace(settings, range=name)) for index in others]
+        for index, outcome in zip(others, run_tasks(again, scheduler, workers), strict=True):
+            outcomes[index] = outcomes[index] if isinstance(outcome, Failure) else outcome
+    failures = [
+        Failure(each.file, inputs.in_users_terms(each.reason)) for each in outcomes if isinstance(each, Failure)
+    ]
+    if len(failures) == len(tasks):
         raise OverlapcheckError(f"No rank could be diagnosed. The first of {len(tasks)}: {failures[0].reason}")
-    return merge_ranks(ranks, failures)
+    job = replace(merge_ranks(_ranks(outcomes), failures, settings), skipped=inputs.skipped)
+    return JobStudy(job, settings, partial(_load, {task.name: task for task in tasks}))
 
 
-def _diagnose_rank(task: _Task) -> Rank | Failure:
-    try:
-        return summarize_rank(diagnose(load_trace(task.paths, task.nsys), task.settings), task.name)
-    except OverlapcheckError as problem:
-        return Failure(task.name, str(problem))
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as fault:  # a panic inside Polars is no Exception
-        if lacks_memory(fault):
-            return Failure(task.name, "Its worker ran out of memory. Try again with fewer --workers.")
-        return Failure(
-            task.name, f"A fault in overlapcheck itself ({_brief(fault)}). Analyze this file alone for more."
-        )
+def _ranks(outcomes: Sequence[Outcome]) -> list[Rank]:
+    return [rank for outcome in outcomes if not isinstance(outcome, Failure) for rank in outcome]
 
 
-def _brief(fault: BaseException) -> str:
-    return f"{type(fault).__name__}: {fault}".partition("\n")[0][:200]
-
-
-def _serve(parent: Connection, threads: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which unwinds, where the default would leave things behind
-    os.environ.setdefault("POLARS_MAX_THREADS", str(threads))
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the parent reports each failure; Polars would add a backtrace
-    with contextlib.suppress(EOFError, OSError):
-        while True:
-            parent.send(_diagnose_rank(parent.recv()))
-
-
-def _in_processes(tasks: Sequence[_Task], workers: int | None) -> Generator[tuple[int, Rank | Failure]]:
-    """Each worker has its own pipe: in a shared pool, one that is killed takes the others' work with it."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = min(workers or min(cores, _MOST_DEFAULT_WORKERS), len(tasks))
-    context = multiprocessing.get_context("spawn")  # Polars' threads do not survive a fork
-    waiting, idle = deque(enumerate(tasks)), deque[Any]()
-    busy: dict[Any, int] = {}
-    processes: dict[Any, BaseProcess] = {}
-    try:
-        while waiting or busy:
-            while waiting and len(busy) < count:
-                if not idle:
-                    ours, theirs = context.Pipe()
-                    process = context.Process(target=_serve, args=(theirs, max(cores // count, 1)), daemon=True)
-                    processes[ours] = process
-                    _start(process)
-                    theirs.close()
-                    idle.append(ours)
-                pipe, (index, task) = idle.popleft(), waiting.popleft()
-                busy[pipe] = index
-                with contextlib.suppress(OSError):  # the loss shows when its answer is read
-                    pipe.send(task)
-            ready: list[Any] = wait(list(busy))
-            for pipe in ready:
-                index = busy.pop(pipe)
-                try:
-                    outcome = pipe.recv()
-                    idle.append(pipe)
-                except (EOFError, OSError):
-                    reason = "Its worker was killed, perhaps for lack of memory. Try again with fewer --workers."
-                    outcome = Failure(tasks[index].name, reason)
-                yield index, outcome
-    finally:
-        _end(processes.values())
-        for pipe in processes:
-            pipe.close()
-
-
-def _start(process: BaseProcess) -> None:
-    """A worker inherits the blocked signal, so a Ctrl-C during its imports prints no traceback."""
-    if sys.platform == "win32":
-        return process.start()
-    resource_tracker.ensure_running()  # starting it unblocks the signal
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        process.start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-def _end(processes: Iterable[BaseProcess]) -> None:
-    running = [process for process in processes if process.is_alive()]
-    for process in running:
-        process.terminate()
-    deadline = time.monotonic() + _GRACE_S
-    for process in running:
-        process.join(max(deadline - time.monotonic(), 0))
-        process.kill()
-        process.join()
-
-
-def _connect(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError as problem:
-        raise OverlapcheckError("--scheduler needs Dask. Run `pip install 'overlapcheck[dask]'`.") from problem
-    try:
-        return Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)  # type: ignore[no-untyped-call]
-    except (OSError, ValueError, RuntimeError) as problem:
-        raise OverlapcheckError(
-            f"No Dask scheduler answers at {address} ({_brief(problem)}). "
-            "Pass the address that `dask scheduler` printed, such as tcp://HOST:8786."
-        ) from problem
-
-
-def _on_cluster(tasks: Sequence[_Task], address: str) -> Generator[tuple[int, Rank | Failure]]:
-    """Dask gives a lost worker's ranks to the others. Only a cluster left with none ends the wait."""
-    with _connect(address) as client:
-        futures = {client.submit(_diagnose_rank, task, pure=False): index for index, task in enumerate(tasks)}
-        staffed_at = checked_at = time.monotonic()
-        while futures and checked_at - staffed_at < NO_WORKER_TIMEOUT_S:
-            for future in [future for future in futures if future.done()]:
-                index = futures.pop(future)
-                try:
-                    outcome = future.result(timeout=NO_WORKER_TIMEOUT_S)
-                except Exception as fault:
-                    reason = f"The cluster gave no result ({_brief(fault)}). Check the workers' logs and memory."
-                    outcome = Failure(tasks[index].name, reason)
-                yield index, outcome
-            time.sleep(_POLL_S / 50)
-            if time.monotonic() - checked_at > _POLL_S:
-                checked_at = time.monotonic()
-                with contextlib.suppress(Exception):  # a lost scheduler has no workers
-                    staffed_at = checked_at if client.nthreads() else staffed_at
-        for index in futures.values():
-            reason = f"The cluster had no worker for {NO_WORKER_TIMEOUT_S} s. Start one with `dask worker {address}`."
-            yield index, Failure(tasks[index].name, reason)
+def _load(tasks: Mapping[str, Task], file: str) -> Trace:
+    return load_trace(tasks[file].paths, tasks[file].nsys)

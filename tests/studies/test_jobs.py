@@ -15,14 +15,18 @@ from rich.console import Console
 
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Confidence
-from overlapcheck.analyzers.jobs.job import Failure, merge_ranks, summarize_rank
+from overlapcheck.analyzers.jobs.merge import merge_ranks
+from overlapcheck.analyzers.jobs.rank import Failure, summarize_rank
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.cli.main import main
 from overlapcheck.errors import OverlapcheckError
 from overlapcheck.reports.diagnosis.terminal import plain_text
 from overlapcheck.reports.job import wording as job_wording
-from overlapcheck.reports.job.job import html_job, json_job, markdown_job, terminal_job
-from overlapcheck.studies import jobs
+from overlapcheck.reports.job.html import html_job
+from overlapcheck.reports.job.json import json_job
+from overlapcheck.reports.job.text import markdown_job, terminal_job
+from overlapcheck.studies import jobs, workers
+from overlapcheck.tracer.inputs import Inputs
 from overlapcheck.tracer.load import load_trace
 
 HEALTHY = DATA / "pycuda_overlapped.sqlite.xz"
@@ -33,6 +37,10 @@ def analyze(*arguments):
     with pytest.raises(SystemExit) as stopped:
         main(["analyze", *map(str, arguments)])
     return stopped.value.code
+
+
+def study(*files, **options):
+    return jobs.study_files(Inputs([(file,) for file in files]), STEP, **options).job
 
 
 def data_parallel_rank(folder, number, compute_us):
@@ -57,7 +65,7 @@ def test_the_straggler_is_the_rank_that_waits_least(tmp_path):
     assert exposed == pytest.approx({0: 4.0, 1: 3.98, 2: 1.0, 3: 4.01})
     (straggler,) = result["stragglers"]
     assert (straggler["rank"], straggler["cause"], straggler["lag_ms"]) == (2, "compute", pytest.approx(3.0))
-    assert "rank 2 needs 3.00 ms (30%) more" in plain_text(terminal_job(job))
+    assert "rank 2 needs 3.00 ms (50%) more" in plain_text(terminal_job(job))
     assert job_wording.named(job, [job.ranks[index] for index in (0, 1, 3)]) == "ranks 0–1, 3"
 
 
@@ -146,7 +154,7 @@ def test_a_killed_worker_loses_only_its_rank(folder, tmp_path):
             worker.join()
 
     threading.Thread(target=kill_its_reader, daemon=True).start()
-    job = jobs.diagnose_job([[pipe], [HEALTHY]], STEP, workers=1)
+    job = study(pipe, HEALTHY, workers=1)
     assert [rank.verdict for rank in job.ranks] == ["healthy"]
     assert "killed" in job.failures[0].reason
 
@@ -167,23 +175,24 @@ def test_a_dask_cluster_gives_the_same_report_and_gate(cluster, folder, capsys, 
     assert_merged(json.loads(capsys.readouterr().out))
 
 
-def test_a_cluster_survives_the_loss_of_a_worker(cluster):
+def test_a_cluster_survives_the_loss_of_a_worker(cluster, tmp_path):
     doomed = [next(iter(cluster.workers.values())).pid]
 
     def kill_one():
         if doomed:
             os.kill(doomed.pop(), 9)
 
-    job = jobs.diagnose_job([[HEALTHY]] * 6, STEP, scheduler=cluster.scheduler_address, on_rank=kill_one)
+    files = [shutil.copy(HEALTHY, tmp_path / f"rank{number}.sqlite.xz") for number in range(6)]
+    job = study(*files, scheduler=cluster.scheduler_address, on_file=kill_one)
     assert (len(job.ranks), job.failures) == (6, ())
 
 
 def test_a_cluster_without_workers_ends_the_wait(monkeypatch):
     distributed = pytest.importorskip("distributed")
-    monkeypatch.setattr(jobs, "NO_WORKER_TIMEOUT_S", 0.01)
-    monkeypatch.setattr(jobs, "_POLL_S", 0.01)
+    monkeypatch.setattr(workers, "NO_WORKER_TIMEOUT_S", 0.01)
+    monkeypatch.setattr(workers, "_POLL_S", 0.01)
     with (
         distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as empty,
         pytest.raises(OverlapcheckError, match="no worker"),
     ):
-        jobs.diagnose_job([[HEALTHY]], STEP, scheduler=empty.scheduler_address)
+        study(HEALTHY, scheduler=empty.scheduler_address)

@@ -53,9 +53,11 @@ class Rule:
     """It reports that steps differ, which says nothing where they are meant to."""
     part_of: "Rule | None" = None
     """A more general rule, whose ignoring ignores this one too."""
+    across_ranks: bool = False
+    """Only a whole job shows how much it costs. There, its `Role.OPTION` becomes a fix, and it needs no hook."""
 
     def __post_init__(self) -> None:
-        if not (self.propose or self.inspect or self.check):
+        if not (self.propose or self.inspect or self.check or self.across_ranks):
             raise TypeError(f"{self.module} needs a hook: propose, inspect or check")
         if self.propose and self.lifts is None:
             raise TypeError(f"{self.module} must say in `lifts` what order its fix takes away")

@@ -1,50 +1,46 @@
 """The sentences and table cells that every report of a job shares."""
 
-import os
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import groupby
 
-from overlapcheck.analyzers.base.phrases import counted
-from overlapcheck.analyzers.diagnosis import Confidence, Headline, Severity, Verdict
-from overlapcheck.analyzers.jobs.job import Job, Rank, SharedFinding, Straggler
+from overlapcheck.analyzers.base.phrases import counted, size
+from overlapcheck.analyzers.diagnosis import Confidence, Diagnosis, Headline, Severity, Verdict
+from overlapcheck.analyzers.jobs.job import CollectiveUse, Job, SharedFinding, Straggler
+from overlapcheck.analyzers.jobs.rank import Rank
+from overlapcheck.analyzers.jobs.traces import as_diagnosis
+from overlapcheck.analyzers.jobs.wording import MOST_NAMED, PARTS
+from overlapcheck.analyzers.jobs.wording import labels as labels
+from overlapcheck.analyzers.jobs.wording import named as named
 from overlapcheck.reports import wording
-from overlapcheck.reports.text import duration_ms, percent, shortened
+from overlapcheck.reports.text import duration_ms, percent
 from overlapcheck.trace.skipped import skipped_caveats
 
-COLUMNS = ("Rank", "Verdict", "Step", "With fixes", "Compute", "Idle", "Communication", "Exposed")
+COLUMNS = ("Rank", "Verdict", "Step", "With fixes", "Compute", "Copies", "Idle", "Communication", "Waiting", "Exposed")
 BLANK = "–"
-_MOST_NAMED = 6
-_CAUSES = {"compute": "longer kernels", "copies": "more time in copies", "idle": "more idle time on its GPU"}
 
 
-def labels(job: Job, ranks: Sequence[Rank]) -> list[str]:
-    """Rank numbers, or else the files without their folder if they share one."""
-    if job.numbered:
-        return [str(rank.number) for rank in ranks]
-    one_folder = len({os.path.dirname(rank.file) for rank in job.ranks}) == 1
-    return [shortened(os.path.basename(rank.file) if one_folder else rank.file, 120) for rank in ranks]
+def job_diagnosis(job: Job, base: Diagnosis) -> Diagnosis:
+    """For what reads a `Diagnosis`: the gates, `diff` and the Python API."""
+    return as_diagnosis(job, base, full_headline(job), caveats(job))
 
 
-def named(job: Job, ranks: Sequence[Rank]) -> str:
-    """Such as "all 8 ranks" or "ranks 0–3, 7"."""
-    if len(ranks) == len(job.ranks) > 1:
-        return "both ranks" if len(ranks) == 2 else f"all {len(ranks):,} ranks"
-    parts = labels(job, ranks)
-    if job.numbered:
-        runs = [[part for _, part in run] for _, run in groupby(enumerate(parts), lambda at: int(at[1]) - at[0])]
-        parts = [run[0] if len(run) == 1 else f"{run[0]}–{run[-1]}" for run in runs]
-    listed = ", ".join(parts[:_MOST_NAMED]) + (f", … ({len(ranks):,} in all)" if parts[_MOST_NAMED:] else "")
-    return f"{'rank' if len(ranks) == 1 else 'ranks'} {listed}" if job.numbered else listed
+def title(job: Job) -> str:
+    present = len(job.ranks) + len(job.failures)
+    if job.numbered and present < (job.world_size or 0):
+        return f"{present:,} of {job.world_size:,} ranks"
+    return counted(present, "rank")
 
 
 def context(job: Job) -> list[str]:
-    gpus = Counter(device.name for rank in job.ranks for device in rank.devices)
-    parts = [counted(len(job.ranks) + len(job.failures), "rank")]
-    parts += [f"{count} × {name}" for name, count in gpus.most_common(2) if not name.startswith("GPU ")]
+    gpus = {(rank.file, device.device): device.name for rank in job.ranks for device in rank.devices}
+    parts = [
+        f"{count} × {name}" for name, count in Counter(gpus.values()).most_common(2) if not name.startswith("GPU ")
+    ]
     if job.slowest.costs is not None:
-        parts += [job.slowest.window.description, f"{duration_ms(job.slowest.window.measured_ms)} on the slowest"]
-    return parts
+        each = "each" if job.replayed and job.slowest.instances > 1 else "on the slowest"
+        parts += [job.window.description, f"{duration_ms(wording.step_ms(job.window))} {each}"]
+    return [title(job), *parts]
 
 
 def verdict(job: Job) -> str:
@@ -58,16 +54,20 @@ def headline(job: Job) -> str:
     severity = Severity.ERROR if job.verdict is Verdict.UNSAFE else Severity.WARNING
     serious = [shared for shared in job.findings if shared.finding.severity is severity]
     if job.verdict is Verdict.HEALTHY:
-        sentence = "no rank has a warning" + (
-            f"; limited by {wording.resource(job.bottleneck)}" if job.bottleneck else ""
-        )
+        sentence = "nothing holds up the job" if job.replayed else "no rank has a warning"
+        sentence += f"; limited by {wording.resource(job.bottleneck)}" if job.bottleneck else ""
     elif job.verdict is Verdict.INCONCLUSIVE or not serious:
         judged = sum(rank.judged for rank in job.ranks)
         sentence = f"{judged:,} of {counted(len(job.ranks) + len(job.failures), 'rank')} could be judged"
     else:
         first = f"{serious[0].finding.rule} on {named(job, serious[0].ranks)}"
         sentence = first + (f", and {counted(len(serious) - 1, f'more {severity}')}" if serious[1:] else "")
-    sentence += f"; {counted(len(job.stragglers), 'straggler')}" if job.stragglers else ""
+    if job.plan and job.verdict is Verdict.FIXABLE and job.window.mean_ms and job.window.predicted_mean_ms:
+        before_ms, after_ms = job.window.mean_ms, job.window.predicted_mean_ms
+        sentence += (
+            f"; {duration_ms(before_ms)} can become {duration_ms(after_ms)} ({wording.speedup(before_ms, after_ms)})"
+        )
+    sentence += f"; {counted(len(job.stragglers), 'straggler')}" if job.stragglers and not job.replayed else ""
     return sentence + (f"; {counted(len(job.failures), 'rank')} left out." if job.failures else ".")
 
 
@@ -75,80 +75,129 @@ def full_headline(job: Job) -> str:
     return Headline.of(verdict(job), headline(job))
 
 
-def row(job: Job, rank: Rank) -> tuple[str, ...]:
+def rows(job: Job, ranks: Sequence[Rank]) -> list[tuple[str, ...]]:
+    """The cells of `COLUMNS`."""
+    late = {found.rank.identity for found in job.stragglers}
+    return [
+        (label, "straggler" if rank.identity in late else _own_verdict(job, rank), *_times(job, rank))
+        for label, rank in zip(labels(job, ranks), ranks, strict=True)
+    ]
+
+
+def _own_verdict(job: Job, rank: Rank) -> str:
+    """What a rank could win by itself means nothing in a job that was replayed whole."""
+    return BLANK if job.replayed and rank.verdict in (Verdict.HEALTHY, Verdict.FIXABLE) else str(rank.verdict)
+
+
+def _times(job: Job, rank: Rank) -> tuple[str, ...]:
     costs, window = rank.costs, rank.window
-    start = (labels(job, [rank])[0], str(rank.verdict))
     if costs is None:
-        return (*start, *[BLANK] * (len(COLUMNS) - len(start)))
-    step, exposed_ms = duration_ms(window.measured_ms), costs.exposed_communication_ms
-    gains = rank.verdict is Verdict.FIXABLE and duration_ms(window.predicted_ms or window.measured_ms) != step
+        return (BLANK,) * len(COLUMNS[2:])
+    step, fixed = duration_ms(wording.step_ms(window)), duration_ms(window.predicted_mean_ms or wording.step_ms(window))
+    exposed = (
+        f"{duration_ms(costs.exposed_communication_ms)} ({percent(costs.exposed_communication_ms, costs.step_ms)})"
+    )
     return (
-        *start,
         step,
-        duration_ms(window.predicted_ms) if gains else BLANK,
+        fixed if rank.verdict is Verdict.FIXABLE and fixed != step and not job.replayed else BLANK,
         duration_ms(costs.compute_ms),
+        duration_ms(costs.other_ms) if costs.other_ms else BLANK,
         duration_ms(costs.idle_ms),
         duration_ms(costs.communication_ms) if costs.communication_ms else BLANK,
-        f"{duration_ms(exposed_ms)} ({percent(exposed_ms, costs.step_ms)})" if costs.communication_ms else BLANK,
+        BLANK if rank.wait_ms is None else duration_ms(rank.wait_ms),
+        exposed if costs.communication_ms else BLANK,
     )
 
 
 def notable(job: Job, most: int) -> list[Rank]:
     """The ranks for a short table: stragglers, the extremes of exposed communication, then the first."""
     timed = sorted(job.ranks, key=lambda rank: rank.costs.exposed_communication_ms if rank.costs else 0)
-    wanted = [*(each.rank for each in job.stragglers), job.slowest, timed[-1], timed[0], *job.ranks]
-    kept = set(list(dict.fromkeys(rank.file for rank in wanted))[:most])
-    return [rank for rank in job.ranks if rank.file in kept]
+    wanted = [*(each.rank for each in job.stragglers[: most - 2]), timed[-1], job.slowest, timed[0], *job.ranks]
+    kept = set(list(dict.fromkeys(rank.identity for rank in wanted))[:most])
+    return [rank for rank in job.ranks if rank.identity in kept]
 
 
 def straggler(job: Job, found: Straggler) -> str:
-    share = percent(found.lag_ms, found.rank.costs.step_ms if found.rank.costs else 0)
-    sentence = (
-        f"{named(job, [found.rank])} needs {duration_ms(found.lag_ms)} ({share}) more a step than the others "
-        f"outside communication, mostly through {_CAUSES[found.cause]}."
-    )
+    who = named(job, [found.rank])
+    if found.late_steps:
+        late = duration_ms(found.lag_ms * job.steps / found.late_steps)
+        sentence = f"{who} is last in {found.late_steps:,} of {counted(job.steps, 'step')}, by {late}."
+    else:
+        sentence = (
+            f"{who} needs {duration_ms(found.lag_ms)} ({percent(found.lag_ms, found.usual_ms)}) more a step than the "
+            f"others outside communication, mostly through {PARTS[found.cause]}."
+        )
+    sentence += f" See {wording.titled(found.finding)}." if found.finding else ""
     return sentence + (" It also launches a different number of kernels." if found.different_work else "")
 
 
-def saving(shared: SharedFinding) -> str:
+def collective(use: CollectiveUse) -> str:
+    what = use.kind + (f" of {size(use.bytes)}" if use.bytes else "")
+    rate = f" at {use.gb_s:.3g} GB/s" if use.gb_s else ""
+    return (
+        f"{what} among {use.ranks:,} ranks, {use.count:.3g} a step: {duration_ms(use.wait_ms)} waiting for a late "
+        f"rank, {duration_ms(use.transfer_ms)} transferring{rate}."
+    )
+
+
+def plan(job: Job) -> list[str]:
+    by_id = {shared.finding.fix_id: shared.finding for shared in job.findings}
+    return [
+        f"{' + '.join(wording.titled(by_id[fix]) for fix in step.fix_ids)} → {duration_ms(step.predicted_mean_ms)}"
+        for step in job.plan
+    ]
+
+
+def saving(job: Job, shared: SharedFinding) -> str:
     finding, worst = shared.finding, shared.worst
     if not finding.saving_ms or finding.saving_ms <= 0 or worst.costs is None:
         return ""
-    verb = "saves at most" if finding.saving_is_ceiling else "saves up to" if len(shared.ranks) > 1 else "saves"
-    return f"{verb} {duration_ms(finding.saving_ms)} ({percent(finding.saving_ms, worst.window.measured_ms or 0)})"
+    verb = "saves up to" if len(shared.ranks) > 1 and not job.replayed else "saves"
+    share = percent(finding.saving_ms, wording.step_ms(job.window if job.replayed else worst.window))
+    return f"{'saves at most' if finding.saving_is_ceiling else verb} {duration_ms(finding.saving_ms)} ({share})"
 
 
 def extent(job: Job, shared: SharedFinding) -> str:
     figures = f"; the figures are those of {named(job, [shared.worst])}" if len(shared.ranks) > 1 else ""
-    return f"On {named(job, shared.ranks)}{figures}."
+    priced = ", and the saving is the job's" if job.replayed and shared.finding.saving_ms else ""
+    return f"On {named(job, shared.ranks)}{figures}{priced}."
+
+
+def own_report_command(rank: Rank) -> str:
+    which = f" --rank {rank.number}" if rank.shares_file else ""
+    return f"overlapcheck analyze {shlex.quote(rank.file)}{which} --html rank.html"
+
+
+def failures(job: Job) -> list[str]:
+    return [each.reason if each.file in each.reason else f"{each.file}: {each.reason}" for each in job.failures]
 
 
 def _gaps(job: Job) -> list[str]:
     runs = [str(run[0]) if len(run) == 1 else f"{run[0]}–{run[-1]}" for run in job.missing]
     count = sum(map(len, job.missing))
-    listed = ", ".join(runs[:_MOST_NAMED]) + (f", … ({count:,} in all)" if runs[_MOST_NAMED:] else "")
+    listed = ", ".join(runs[:MOST_NAMED]) + (f", … ({count:,} in all)" if runs[MOST_NAMED:] else "")
     sentence = f"There is no trace of {'rank' if count == 1 else 'ranks'} {listed}, so a straggler there is not seen."
-    return [sentence] if runs else []
+    waiting = " Waiting for one counts as transfer." if job.replayed else ""
+    return [sentence + waiting] if runs else []
 
 
 def caveats(job: Job) -> list[str]:
-    sentences = _gaps(job) + skipped_caveats(job.skipped)
+    """Those about the job and about some of its ranks come first, since a long list is cut short."""
+    sentences = [*_gaps(job), *job.caveats, *skipped_caveats(job.skipped)]
     if not job.comparable:
         sentences.append("The ranks have different windows, so only like ones were compared. Name one with --range.")
     if not job.numbered and any(rank.number is not None for rank in job.ranks):
         sentences.append("Rank numbers repeat or are missing, so ranks go by their files. To compare runs, use `diff`.")
-    if job.verdict is Verdict.FIXABLE and any(rank.costs and rank.costs.communication_ms for rank in job.ranks):
-        sentences.append(
-            "Each rank is replayed alone, with collectives as long as recorded: the job's gain can differ."
-        )
     said_by: dict[str, list[Rank]] = defaultdict(list)
-    for rank in job.ranks:  # first, since a long list is cut short
+    for rank in job.ranks:
         if not rank.judged:
             said_by[rank.headline].append(rank)
+    unjudged = set(said_by)
     for rank in job.ranks:
         for caveat in dict.fromkeys(rank.caveats):
             said_by[caveat].append(rank)
+    routine_last = sorted(said_by, key=lambda caveat: caveat not in unjudged and len(said_by[caveat]) == len(job.ranks))
     return sentences + [
-        caveat if len(ranks) == len(job.ranks) else f"On {named(job, ranks)}: {caveat}"
-        for caveat, ranks in said_by.items()
+        caveat if len(said_by[caveat]) == len(job.ranks) else f"On {named(job, said_by[caveat])}: {caveat}"
+        for caveat in routine_last
     ]

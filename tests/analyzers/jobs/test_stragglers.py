@@ -1,7 +1,8 @@
 from pins import pins
 
 from overlapcheck.analyzers.diagnosis import Verdict, Window
-from overlapcheck.analyzers.jobs.job import Rank, StepCosts, merge_ranks
+from overlapcheck.analyzers.jobs.merge import merge_ranks
+from overlapcheck.analyzers.jobs.rank import Rank, StepCosts
 
 
 def stragglers(*compute_ms, last_kernels=100):
@@ -22,8 +23,8 @@ def test_a_straggler_is_behind_by_a_real_part_of_the_step():
 
 @pins("jobs.STRAGGLER_DEVIATIONS")
 def test_the_last_of_an_uneven_field_is_no_straggler():
-    assert not stragglers(56, 60, 64, 70)
-    assert [found.rank.number for found in stragglers(56, 60, 64, 95)] == [3]
+    assert not stragglers(56, 60, 64, 68)
+    assert [found.rank.number for found in stragglers(56, 60, 64, 85)] == [3]
 
 
 @pins("jobs.DIFFERENT_WORK_SHARE")
