@@ -4,9 +4,10 @@ import html
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from overlapcheck.analyzers.breakdown import TopKernel, break_down
 from overlapcheck.analyzers.diagnose import diagnose
@@ -38,6 +39,7 @@ from overlapcheck.tracer.load import load_ncu, load_trace, noting_skipped
 __all__ = ["Finding", "Recording", "Result", "Severity", "Trace", "Verdict", "Window", "analyze", "record"]
 
 StrPath = str | os.PathLike[str]
+_Replay = Callable[[Collection[int]], Prediction]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,18 +50,29 @@ class _ReplayOnDemand:
     settings: Settings
 
     def __call__(self, fix_ids: Collection[int]) -> Prediction:
-        return self.rebuilt()(fix_ids)
+        replay = _last_replayed.get(self)
+        if replay is None:
+            _last_replayed.clear()
+            replay = _last_replayed[self] = self.rebuilt()
+        return replay(fix_ids)
 
-    def rebuilt(self) -> Callable[[Collection[int]], Prediction]:
+    def rebuilt(self) -> _Replay:
         """A diagnosis is deterministic, so the fixes keep their ids."""
         timeline = diagnose(self.trace, self.settings).timeline
         assert timeline is not None
         return timeline.replay
 
 
+_last_replayed: WeakKeyDictionary[_ReplayOnDemand, _Replay] = WeakKeyDictionary()
+"""One model at most, which goes with its result. A loop over sets of fixes then diagnoses the trace only once."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Diagnosis):
     """A diagnosis that prints as the terminal summary and renders in Jupyter as the HTML report."""
+
+    _headline: str = field(default="", kw_only=True)
+    """`headline` with its parts, for the reports. Users get a plain `str`: YAML and pytest-xdist refuse a subclass."""
 
     @property
     def job(self) -> Job | None:
@@ -79,12 +92,13 @@ class Result(Diagnosis):
         return json_report(self)
 
     def to_markdown(self) -> str:
-        return markdown_report(self)
+        return markdown_report(self._for_reports())
 
     def to_html(self) -> str:
-        if self.timeline and isinstance(self.timeline.replay, _ReplayOnDemand):  # the page replays many sets of fixes
-            return html_report(replace(self, timeline=replace(self.timeline, replay=self.timeline.replay.rebuilt())))
-        return html_report(self)
+        timeline = self.timeline
+        if timeline and isinstance(timeline.replay, _ReplayOnDemand):  # showing a result must leave no model behind
+            timeline = replace(timeline, replay=_last_replayed.get(timeline.replay) or timeline.replay.rebuilt())
+        return html_report(replace(self._for_reports(), timeline=timeline))
 
     def write_html(self, path: StrPath) -> None:
         content = self.to_html().encode()
@@ -92,7 +106,10 @@ class Result(Diagnosis):
             file.write(content)
 
     def __repr__(self) -> str:
-        return plain_text(terminal_report(self))
+        return plain_text(terminal_report(self._for_reports()))
+
+    def _for_reports(self) -> Diagnosis:
+        return replace(self, headline=self._headline) if self._headline == self.headline else self
 
     def _repr_html_(self) -> str:
         """A sandboxed frame keeps the page's styles and scripts away from the notebook's."""
@@ -208,4 +225,5 @@ def _alone(trace: Trace, settings: Settings) -> Result:
     diagnosis = diagnose(trace, settings)
     if diagnosis.timeline:
         diagnosis = replace(diagnosis, timeline=replace(diagnosis.timeline, replay=_ReplayOnDemand(trace, settings)))
-    return Result(**{field.name: getattr(diagnosis, field.name) for field in fields(diagnosis)})
+    members = {member.name: getattr(diagnosis, member.name) for member in fields(diagnosis)}
+    return Result(**members | {"headline": str(diagnosis.headline)}, _headline=diagnosis.headline)

@@ -149,8 +149,7 @@ def time_range(range_ms: tuple[float, float] | None) -> str:
 
 
 def participant(party: Participant) -> str:
-    stream = "" if party.stream is None or f"stream {party.stream}" in party.description else f", stream {party.stream}"
-    return party.description + stream
+    return party.description if party.stream is None else f"{party.description}, stream {party.stream}"
 
 
 def place_and_code(location: Location) -> str:

@@ -20,7 +20,8 @@ from overlapcheck.trace.kinds import Lack, Library
 from overlapcheck.trace.model import Trace, TraceInfo, conform
 from overlapcheck.trace.schema import TABLES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 only adds to version 1, which therefore needs no migration."""
 _MANIFEST, _RACES = "manifest.json", "races/"
 
 
@@ -92,7 +93,8 @@ def _read_pass(archive: zipfile.ZipFile, folder: str, path: Path) -> Trace:
 
 
 def _info(fields: dict[str, Any]) -> TraceInfo:
-    info = TraceInfo(**fields)
+    known = {field.name for field in dataclasses.fields(TraceInfo)}
+    info = TraceInfo(**{name: value for name, value in dict(fields).items() if name in known})
     return dataclasses.replace(
         info,
         library=Library(info.library),

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from importer_samples import API_CSV, GPU_CSV
@@ -16,6 +17,7 @@ import overlapcheck
 from overlapcheck.analyzers.diagnosis import Diagnosis
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.pytest_plugin import OverlapCheck
+from overlapcheck.reports.diagnosis.markdown import markdown_report
 
 
 @pytest.fixture
@@ -49,15 +51,35 @@ def test_analyze_returns_a_diagnosis_with_tables_and_reports(tmp_path):
         assert "early-sync" in text
 
 
-def test_a_result_keeps_no_model_alive():
-    def models():
-        gc.collect()
-        return sum(type(each) is Model for each in gc.get_objects())
+def models():
+    gc.collect()
+    return sum(type(each) is Model for each in gc.get_objects())
 
+
+def test_a_result_keeps_no_model_alive():
     before = models()
     result = overlapcheck.analyze(SLOW)
     result.to_html()
     assert models() == before
+
+
+def test_replays_share_one_model_that_goes_with_its_result():
+    before = models()
+    first, second = overlapcheck.analyze(SLOW), overlapcheck.analyze(SLOW)
+    first.timeline.replay([])
+    with mock.patch("overlapcheck.api.diagnose", side_effect=AssertionError("diagnosed again")):
+        assert first.timeline.replay(first.plan[0].fix_ids).time_ms == pytest.approx(first.plan[0].predicted_ms)
+    second.timeline.replay([])
+    assert models() == before + 1
+    del second
+    assert models() == before
+
+
+def test_the_headline_is_a_plain_string_and_the_reports_still_know_its_parts():
+    result = overlapcheck.analyze(SLOW)
+    assert type(result.headline) is str and result.headline.startswith("Fixable: ")
+    assert result.to_markdown() == markdown_report(recorded(SLOW))
+    assert repr(result).count("Fixable") == 1
 
 
 def test_a_pickled_result_still_reports_and_replays():

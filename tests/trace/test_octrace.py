@@ -1,6 +1,7 @@
 """The `.octrace` file. `data/formats` has a sample of each format version, with a digest of every column in it.
 
 The version 1 sample joins two unrelated recordings, a timing pass and a race pass, so that every table has rows.
+The version 2 sample is a recording with the host's samples.
 """
 
 import dataclasses
@@ -21,7 +22,7 @@ SAMPLES = folders.DATA / "formats"
 
 def contents(trace):
     found = {}
-    for prefix, part in (("", trace), ("races/", trace.race_trace)):
+    for prefix, part in [("", trace)] + ([("races/", trace.race_trace)] if trace.race_trace else []):
         info = json.loads(json.dumps(dataclasses.asdict(part.info)))
         found |= {f"{prefix}info.{name}": value for name, value in info.items()}
         for name, table in part.tables().items():
@@ -43,6 +44,17 @@ def test_writing_loses_nothing(tmp_path):
     trace = read_octrace(SAMPLES / "v1.octrace")
     write_octrace(trace, tmp_path / "copy.octrace")
     assert contents(read_octrace(tmp_path / "copy.octrace")) == contents(trace)
+
+
+def test_what_a_later_writer_adds_within_the_version_is_passed_over(tmp_path):
+    manifest = {"format": "octrace", "version": FORMAT_VERSION, "info": {"source": "test", "added_later": 1}}
+    with zipfile.ZipFile(tmp_path / "file", "w") as archive:
+        archive.writestr("manifest.json", json.dumps(manifest))
+        archive.writestr("added_later.parquet", "")
+        with archive.open("threads.parquet", "w") as member:
+            pl.DataFrame({"tid": [7], "added_later": [1]}).write_parquet(member)
+    trace = read_octrace(tmp_path / "file")
+    assert (trace.info, trace.threads["tid"].to_list()) == (TraceInfo("test"), [7])
 
 
 def test_host_samples_survive_the_file(tmp_path):

@@ -78,7 +78,7 @@ def _dense_by_hashing(keys: tuple[NDArray[Any], ...]) -> Ints:
 
 def group_order(group: Ints) -> Ints:
     """The indices that bring each group together and keep the order within it."""
-    small = len(group) and -1 <= group.min() <= group.max() < 2**15  # NumPy radix-sorts 16-bit keys
+    small = len(group) and -1 <= group.min() <= group.max() <= np.iinfo(np.int16).max  # NumPy radix-sorts 16-bit keys
     return np.argsort(group.astype(np.int16) if small else group, kind="stable").astype(np.int32)
 
 

@@ -1,9 +1,12 @@
 """Numbers as they read in a sentence."""
 
+_ROUNDS_TO_ONE, _ROUNDS_TO_A_HUNDRED = 0.9995, 99.95
+"""At three digits."""
+
 
 def duration(ns: float) -> str:
     for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
-        if abs(ns) >= size * 0.9995:
+        if abs(ns) >= size * _ROUNDS_TO_ONE:
             return f"{three_digits(ns / size)} {unit}"
     return f"{ns:.0f} ns"
 
@@ -25,4 +28,4 @@ def times(count: int) -> str:
 
 
 def three_digits(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 99.95 or value == 0 else f"{value:#.3g}"
+    return f"{value:,.0f}" if abs(value) >= _ROUNDS_TO_A_HUNDRED or value == 0 else f"{value:#.3g}"

@@ -10,9 +10,6 @@ from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.window.activity import TRANSFERS, Activity
 from overlapcheck.trace.kinds import CallKind, OpKind
 
-_UNPROFILED_CALL_NS = 5_000.0
-"""Stands in where the trace has no asynchronous submission to measure."""
-
 
 @dataclass(frozen=True, eq=False)
 class Holds:
@@ -39,7 +36,7 @@ def find_holds(activity: Activity) -> Holds:
     launch_blocking = _blocking_launches(activity)
     asynchronous = (calls.op >= 0) & ~by_copy & ~launch_blocking & ~pick(activity.ops.pageable, calls.op, False)
     costs = (calls.end - calls.start)[asynchronous & ~activity.calls_of(CallKind.GRAPH_LAUNCH)]
-    typical_ns = min(median_or(costs, _UNPROFILED_CALL_NS), tuning.model.LONGEST_TYPICAL_CALL_NS)
+    typical_ns = min(median_or(costs, tuning.model.DEFAULT_CALL_NS), tuning.model.LONGEST_TYPICAL_CALL_NS)
     return Holds(staged, launch_blocking, _held_by_full_queue(activity, asynchronous, typical_ns), by_copy, typical_ns)
 
 

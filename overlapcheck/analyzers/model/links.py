@@ -18,10 +18,11 @@ _PCIE_3_GB_S, _PCIE_4_GB_S, _PCIE_5_GB_S = 12.0, 24.0, 53.0
 _OTHER_LINKS_GB_S = (
     (r"\b(GH200|GB[23]00)\b", 350.0),  # NVLink-C2C
     (r"\bRTX (4060|3050|A1000|A400|2000 Ada)\b", 12.5),  # PCIe 4, 8 lanes
+    (r"\bRTX 50[56]0\b", _PCIE_5_GB_S / 2),  # 8 lanes
 )
 _BY_MODEL_GB_S = (
     (r"\bQuadro\b", _PCIE_3_GB_S),
-    (r"\b([HB][123]00|H20|H800|RTX 50[5-9]0|Blackwell)\b", _PCIE_5_GB_S),
+    (r"\b([HB][123]00|H20|H800|RTX 50[7-9]0|Blackwell)\b", _PCIE_5_GB_S),
     (r"\b(A100|A800|A[134]0|A10G|L4|L40S?|RTX [34]0[5-9]0|RTX A\d+|Ada)\b", _PCIE_4_GB_S),
 )
 """For a trace that gives no compute capability. The first match counts."""
@@ -101,16 +102,17 @@ def measure_link(up: Copies, down: Copies, name: str, compute_major: int | None,
 
     def direction(copies: Copies, this: int, other: int) -> Direction:
         if (rate := rates[this]) is not None:
-            return Direction(_around(rate, 0.02, 0.03), speeds[this], None)
+            return Direction(_around(rate, *tuning.model.OWN_RATE_DOUBT_SHARE), speeds[this], None)
         if (rate := calibrated[this]) is not None:
-            spread, origin = (0.03, 0.08), "as measured on the machine"
+            spread, origin = tuning.model.CALIBRATED_RATE_DOUBT_SHARE, "as measured on the machine"
         elif (rate := rates[other]) is not None:
-            spread, origin = (0.08, 0.12), "as in the other direction"
+            spread, origin = tuning.model.REVERSE_RATE_DOUBT_SHARE, "as in the other direction"
         else:
             size, own_ns = copies.bytes[copies.large], copies.own_ns[copies.large]
             # A pageable copy crosses the same link, so the link is at least that fast.
             rate = max(usual, _median_by_size(size / own_ns, size)) if len(size) else usual
-            spread, origin = (0.06, 0.25), f"usual for {name or 'an unknown GPU'}; `doctor --calibrate` measures it"
+            spread = tuning.model.USUAL_RATE_DOUBT_SHARE
+            origin = f"usual for {name or 'an unknown GPU'}; `doctor --calibrate` measures it"
         return Direction(_around(rate, *spread), speeds[this], f"Pinned copies move {rate:.0f} GB/s, {origin}.")
 
     return Link(direction(up, 0, 1), direction(down, 1, 0))
@@ -121,7 +123,7 @@ def _duplex_priors(machine: Calibration | None) -> tuple[Estimate, ...]:
     if machine is None:
         return _ASSUMED_DUPLEX
     speeds = machine.duplex_upload_gb_s / machine.upload_gb_s, machine.duplex_download_gb_s / machine.download_gb_s
-    return tuple(_around(min(speed, 1), 0.05, 0.1, most=1) for speed in speeds)
+    return tuple(_around(min(speed, 1), *tuning.model.CALIBRATED_DUPLEX_DOUBT_SHARE, most=1) for speed in speeds)
 
 
 def _pinned_gb_s(copies: Copies, duplex_speed: Estimate) -> float | None:
@@ -158,4 +160,5 @@ def _fit_duplex(copies: Copies) -> Estimate | None:
     (rate, duplex_rate), *_ = np.linalg.lstsq(np.c_[alone_ns, both_ns] / size[:, None], np.ones(len(size)), rcond=None)
     if rate <= 0:
         return None
-    return _around(float(np.clip(duplex_rate / rate, tuning.model.SLOWEST_DUPLEX_SHARE, 1)), 0.04, 0.06, most=1)
+    speed = float(np.clip(duplex_rate / rate, tuning.model.SLOWEST_DUPLEX_SHARE, 1))
+    return _around(speed, *tuning.model.FITTED_DUPLEX_DOUBT_SHARE, most=1)

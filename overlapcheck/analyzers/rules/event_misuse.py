@@ -33,7 +33,7 @@ def check(races: Races) -> Iterator[Proposal]:
         )
         steps = [
             wording.step(memory, "record", "the record that the wait was meant for", record),
-            wording.step(memory, "wait", f"{waiter} waits for the event", wait),
+            wording.step(memory, "wait", "the wait for the event", wait),
         ]
         if overwrite is None:
             message = f"The wait is issued before its event is recorded on {source}{recorded}, and does not cover that."

@@ -10,6 +10,8 @@ SLOW_STAGING_NS = 200_000.0
 """A smaller upload did wait if its call took this much longer than copying its bytes on the host at 1 GB/s."""
 LONGEST_TYPICAL_CALL_NS = 20_000.0
 """A submission costs a few microseconds. Where the median is above this, most of them were being held."""
+DEFAULT_CALL_NS = 5_000.0
+"""What a submission costs the host, for a trace in which every one was held and so none can be measured."""
 STALLED_CALL_NS = 30_000.0
 """A submission that takes this long has stalled, and is not merely one with many arguments."""
 STALLED_CALL_RATIO = 4.0
@@ -88,6 +90,21 @@ DUPLEX_TRAFFIC_BYTES = 1 << 20
 """Less than this in one direction cannot slow the other for long enough to matter."""
 DUPLEX_TRAFFIC_SHARE = 0.01
 """Nor can less than this share of the other direction's bytes."""
+
+# How far above and below its estimate a link's rate may lie. These set the range of a predicted time.
+
+OWN_RATE_DOUBT_SHARE = (0.02, 0.03)
+"""The trace's own pinned copies give the rate, so only their scatter is left."""
+CALIBRATED_RATE_DOUBT_SHARE = (0.03, 0.08)
+"""A calibration copies large buffers on a quiet machine, so a program is more likely to fall short of it."""
+REVERSE_RATE_DOUBT_SHARE = (0.08, 0.12)
+"""The other direction shares the link, but reads of host memory and writes to it are not equally fast."""
+USUAL_RATE_DOUBT_SHARE = (0.06, 0.25)
+"""The GPU's model bounds the rate from above. A switch or a distant CPU socket can take much of it."""
+FITTED_DUPLEX_DOUBT_SHARE = (0.04, 0.06)
+"""The fit sees the recorded mix of the two directions, which a fix changes."""
+CALIBRATED_DUPLEX_DOUBT_SHARE = (0.05, 0.1)
+"""A calibration sees both directions at once, but not the program's own use of host memory."""
 
 # Steps, and operations that slow each other
 

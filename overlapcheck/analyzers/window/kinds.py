@@ -73,7 +73,7 @@ class _Kernels:
         adds_in_a_row = adds & (np.r_[False, adds[:-1]] | np.r_[adds[1:], False])
         # Prefill and decode launch the same operators, but at sizes so far apart that other kernels serve them.
         size = self.busy_ns / self.busy_ns[reference]
-        other_size = np.maximum(size, 1 / np.maximum(size, 1e-9)) > tuning.window.OTHER_KIND_SIZE_RATIO
+        other_size = (size > tuning.window.OTHER_KIND_SIZE_RATIO) | (size * tuning.window.OTHER_KIND_SIZE_RATIO < 1)
         other_kernels = self._share_also_run(reference, self._name, self._busy_ns) < 0.5
         return np.asarray(lacks | adds_in_a_row | (other_size & other_kernels))
 

@@ -10,6 +10,7 @@ from overlapcheck.analyzers.model.links import Copies, measure_link, typical_gb_
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.slowdown import slowed_by_company
 from overlapcheck.analyzers.replay.replay import Edit, replay
+from overlapcheck.trace.calibration import Calibration
 from overlapcheck.trace.kinds import OpKind
 
 MIB = 1 << 20
@@ -33,13 +34,46 @@ def test_two_half_filled_kernels_run_together_at_full_speed_and_four_do_not():
     assert together_ms(one_block_of_eight_warps_per_sm(4)) == pytest.approx(2, rel=0.05)
 
 
-def uploads(size, duplex_shares=(0,), duplex_speed=0.6):
+def link(size, duplex_shares=(0,), duplex_speed=0.6, calibration=None):
     """The link, from pinned uploads at 50 GB/s that each spent a share of their time beside a download."""
     share = np.array(duplex_shares, float)
     own_ns = (1_500 + size / 50) / (1 - share + share * duplex_speed)
     copies = Copies(np.full(len(share), float(size)), np.zeros(len(share), bool), own_ns, own_ns * share)
     none = Copies(np.empty(0), np.empty(0, bool), np.empty(0), np.empty(0))
-    return measure_link(copies, none, "", None, None).upload
+    return measure_link(copies, none, "", None, calibration)
+
+
+def uploads(*copies, **options):
+    return link(*copies, **options).upload
+
+
+def reaches(estimate, above, below):
+    """Whether the range holds a truth this many percent above the estimate, and one this many below."""
+    return [
+        estimate.best >= estimate.expected * (1 + above / 100),
+        estimate.worst <= estimate.expected * (1 - below / 100),
+    ]
+
+
+@pins(
+    "model.OWN_RATE_DOUBT_SHARE",
+    "model.CALIBRATED_RATE_DOUBT_SHARE",
+    "model.REVERSE_RATE_DOUBT_SHARE",
+    "model.USUAL_RATE_DOUBT_SHARE",
+    "model.FITTED_DUPLEX_DOUBT_SHARE",
+    "model.CALIBRATED_DUPLEX_DOUBT_SHARE",
+)
+def test_a_range_is_as_wide_as_its_source_is_doubtful():
+    calibrated = uploads(1024, calibration=Calibration(50, 50, 30, 30))
+    for estimate, likely, unlikely in [
+        (uploads(MIB).gb_s, (1, 2), (5, 6)),
+        (calibrated.gb_s, (2, 5), (6, 15)),
+        (link(MIB).download.gb_s, (5, 10), (15, 25)),
+        (uploads(1024).gb_s, (4, 20), (15, 50)),
+        (uploads(64 * MIB, [0, 0, 1, 1]).duplex_speed, (2, 4), (10, 15)),
+        (calibrated.duplex_speed, (3, 6), (10, 20)),
+    ]:
+        assert all(reaches(estimate, *likely)) and not any(reaches(estimate, *unlikely))
 
 
 @pins("model.COPY_LATENCY_NS", "model.LINK_SAMPLE_BYTES")
@@ -81,6 +115,7 @@ def test_a_trickle_in_one_direction_cannot_slow_the_other():
         ("NVIDIA RTX 5000 Ada Generation", 8, 24),
         ("NVIDIA RTX A1000", 8, 12.5),
         ("NVIDIA GeForce RTX 4060 Ti", 8, 12.5),
+        ("NVIDIA GeForce RTX 5060 Ti", 12, 26.5),
         ("NVIDIA GeForce RTX 5090", 12, 53),
         ("NVIDIA L40S", 8, 24),
         ("NVIDIA H100 80GB HBM3", 9, 53),

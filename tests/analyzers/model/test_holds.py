@@ -31,6 +31,11 @@ def test_a_small_pageable_upload_held_its_call_if_that_was_slow():
     assert not pageable_copy("HtoD", KIB, call_us=100).holds.staged.any()
 
 
+@pins("model.DEFAULT_CALL_NS")
+def test_a_submission_costs_a_few_microseconds_where_every_call_was_held():
+    assert 2_000 < pageable_copy("HtoD", 2048 * KIB, call_us=400).holds.typical_cost_ns < 10_000
+
+
 @modelled
 def queued_launches(depth, usual_us, last_us):
     p = Program(call_ms=usual_us * US)

@@ -2,6 +2,8 @@ import pytest
 from pins import pins
 from racebuilder import MIB, Pass, lines, only, rules
 
+from overlapcheck.reports.wording import participant
+
 
 def test_a_ring_without_its_forward_edge_has_not_misused_its_events():
     p = Pass()
@@ -31,6 +33,7 @@ def test_one_event_is_recorded_on_three_streams(events, one_block):
     found = only(p)
     assert (found.rule, found.location.line, lines(found)["record"]) == ("event-misuse", 6, 5)
     assert "separate event" in found.fix
+    assert participant(found.participants[-1]) == "the wait for the event, stream 4"
 
 
 @pytest.mark.parametrize("order", ["wpre", "pwre", "pwer", "wepr", "prwe"])

@@ -6,7 +6,6 @@ import pytest
 from folders import ROOT
 
 ANALYZERS = ROOT / "overlapcheck" / "analyzers"
-GATHERED = ("model", "replay", "races", "rules", "pricing", "jobs", "proposals", "top_kernels.py")
 # None, one, a pair or a majority; and the steps between units.
 NO_JUDGEMENT = {0, 1, 2, 0.5, 1e3, 1e6, 1e9}
 BOUNDS = {"min", "max", "minimum", "maximum", "min_horizontal", "max_horizontal"}
@@ -35,7 +34,7 @@ def bare_thresholds(source):
 
 
 def test_no_comparison_holds_a_bare_threshold():
-    files = [file for file in ANALYZERS.rglob("*.py") if file.relative_to(ANALYZERS).parts[0] in GATHERED]
+    files = ANALYZERS.rglob("*.py")
     bare = [f"{file.relative_to(ROOT)}:{found}" for file in files for found in bare_thresholds(file.read_text())]
     assert not bare, "Move each number to analyzers/tuning, or name it if it is a fact:\n" + "\n".join(bare)
 
