@@ -104,6 +104,8 @@ class Location:
     def __str__(self) -> str:
         if self.file:
             return f"{self.file}:{self.line}" if self.line else self.file
+        if self.function and self.line:  # an OpenMP kernel's name gives no file
+            return f"{self.function}:{self.line}"
         what = self.operator or self.function or self.call or ""
         return f'{what} in "{self.range}"'.strip() if self.range else what
 

@@ -96,7 +96,7 @@ def price(pricer: Pricer, proposed: Sequence[Fix], typical: int, recorded_path: 
 
 
 def _without_parts_of_slow_steps(pricer: Pricer, proposed: Sequence[Fix]) -> Sequence[Fix]:
-    """A checkpoint's copies are no finding of their own, unless they are most of what makes its steps slow."""
+    """A checkpoint's copies are no finding of their own, unless fixing them leaves little of its slow steps."""
     model, slow_steps = pricer.model, [fix for fix in proposed if fix.lead.role is Role.REMAINDER]
     parts = [
         fix
@@ -108,8 +108,8 @@ def _without_parts_of_slow_steps(pricer: Pricer, proposed: Sequence[Fix]) -> Seq
     if not slow_steps or not parts:
         return proposed
     by_parts_ns, in_all_ns = (pricer.time_ns([]) - pricer.time_ns(fixes) for fixes in (parts, slow_steps))
-    large = in_all_ns >= tuning.pricing.REMAINDER_WARNING_SHARE * pricer.time_ns([])
-    return [fix for fix in proposed if fix not in parts] if large and by_parts_ns < 0.5 * in_all_ns else proposed
+    still_slow = in_all_ns - by_parts_ns >= tuning.pricing.REMAINDER_WARNING_SHARE * pricer.time_ns([])
+    return [fix for fix in proposed if fix not in parts] if still_slow else proposed
 
 
 def _typical_ms(steps: Steps, floor: Floor | None) -> float:

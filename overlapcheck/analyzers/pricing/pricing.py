@@ -105,6 +105,8 @@ def throttled(pricer: Pricer, fixes: Sequence[Fix]) -> Steps | None:
 def choose_warnings(pricer: Pricer, by_rule: Sequence[Fix], window_ns: float) -> tuple[list[Fix], list[Fix]]:
     """Splits the rules' fixes into warnings, one for each place that earns it, and the rest."""
     worthy = _prune(pricer, by_rule, [], tuning.pricing.WARNING_SHARE * window_ns)
+    if pricer.time_ns([]) - pricer.time_ns(worthy) < tuning.pricing.WARNING_SHARE * window_ns:
+        worthy = []  # each only makes up for what another costs
     # Once a large fix is in, what was small beside the recording can be a large part of what remains.
     remaining_ns = pricer.time_ns(worthy)
     if tuning.pricing.REMAINDER_SHARE * remaining_ns < tuning.pricing.WARNING_SHARE * window_ns and all(

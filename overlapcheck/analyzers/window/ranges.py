@@ -66,8 +66,10 @@ class Mark:
         return "epoch" in self._words and not self.named_as_step
 
     @property
-    def time_ns(self) -> int:
-        return int(max((self.selection.end_ns - self.selection.start_ns).sum(), self.load.busy_ns.sum()))
+    def extent(self) -> tuple[int, int]:
+        """Its time on the host or the GPU, whichever is more, and then on the host. An outer range has more."""
+        host_ns = int((self.selection.end_ns - self.selection.start_ns).sum())
+        return max(host_ns, int(self.load.busy_ns.sum())), host_ns
 
 
 class Ranges:
@@ -133,7 +135,7 @@ class Ranges:
         for members in ranges.filter(pl.col("stem").is_in(stems.implode())).partition_by("stem"):
             for kind in _kinds(members):
                 found.append(Mark(kind, work.load(kind), work.share(kind), members["domain"][0] is not None))
-        return sorted(found, key=lambda mark: (-mark.share, -mark.time_ns, mark.name))
+        return sorted(found, key=lambda mark: (-mark.share, mark.name))
 
 
 def _readings(pattern: str) -> Iterator[pl.Expr]:
@@ -188,8 +190,8 @@ def repeating(marks: Sequence[Mark], work: Work) -> Mark | None:
     else:  # start-up may have outweighed the steps
         enough = [mark for mark in shares if not mark.by_library and _holds_the_rest(mark, work)]
 
-    def preference(mark: Mark) -> tuple[bool, bool, int]:
-        return not mark.is_epoch, mark.selection.repeats >= tuning.window.FEWEST_STEPS, mark.time_ns
+    def preference(mark: Mark) -> tuple[bool, bool, tuple[int, int]]:
+        return not mark.is_epoch, mark.selection.repeats >= tuning.window.FEWEST_STEPS, mark.extent
 
     return max(enough, key=preference, default=None)
 
@@ -210,13 +212,13 @@ def single(marks: Sequence[Mark]) -> Mark | None:
     once = [mark for mark in marks if mark.selection.repeats == 1 and mark.share >= 0.5]
     near_best = [mark for mark in once if mark.share >= tuning.window.NEAR_BEST_SHARE * once[0].share]
     by_framework = [mark for mark in once if mark.by_framework]
-    return min(by_framework or near_best, key=lambda mark: mark.time_ns, default=None)
+    return min(by_framework or near_best, key=lambda mark: mark.extent, default=None)
 
 
 def neighbours(chosen: Sequence[Selection], marks: Sequence[Mark]) -> list[Mark]:
     """The outermost of the user's ranges that lie wholly outside the chosen ones."""
     found: list[Mark] = []
-    for mark in sorted(marks, key=lambda mark: -mark.time_ns):
+    for mark in sorted(marks, key=lambda mark: mark.extent, reverse=True):
         taken = [*chosen, *(other.selection for other in found)]
         if not mark.by_library and not any(_overlapping(mark.selection, other).any() for other in taken):
             found.append(mark)

@@ -87,8 +87,12 @@ def _longest_like(loop: Loop, loops: Sequence[Loop]) -> Loop:
     tokens, tolerance = loop.sequence.token, tuning.window.PASS_LENGTH_SHARE * loop.period
     as_long = [other for other in loops if abs(other.period - loop.period) <= tolerance]
     alike = [other for other in as_long if np.isin(tokens[other.typical], tokens[loop.typical]).mean() > 0.5]
-    most = max(len(other.regular) for other in alike)
-    return next(other for other in (loop, *alike) if len(other.regular) >= most - 2)
+    begin, end = min(other.begin for other in alike), max(other.end for other in alike)
+    # The first passes are left out anyway, and where the last one ends depends on the token.
+    whole = (
+        other for other in (loop, *alike) if other.begin - begin <= 2 * loop.period and end - other.end < loop.period
+    )
+    return next(whole, max(alike, key=lambda other: other.end - other.begin))
 
 
 def _is_one_call_repeated(loop: Loop) -> bool:
@@ -147,7 +151,7 @@ def _keeps_loading(loop: Loop) -> bool:
 def _without_chores(outer: Loop, inside: Sequence[Loop]) -> Loop:
     """Goes inward for as long as a loop adds only a chore, such as logging or saving, to every Nth inner pass."""
     for inner in inside:
-        if _is_inside(inner, outer):
+        if _is_inside(inner, outer) and inner.fills(inner.begin, inner.end):
             if not _adds_only_chores(outer, inner):
                 break
             outer = _after_cold_pass(inner, outer)
@@ -169,9 +173,9 @@ def _adds_only_chores(outer: Loop, inner: Loop) -> bool:
     computes, uploads = sequence.submits(*COMPUTING), sequence.submits(OpKind.UPLOAD)
     if not computes[part].any() or added[computes[whole]].mean() > tuning.window.CHORE_KERNEL_SHARE:
         return False
-    if sequence.waits[whole][added].all():  # chunks, and then the wait that ends their step
+    if added.any() and sequence.waits[whole][added].all():  # chunks, and then the wait that ends their step
         return False
-    if sequence.waits[part].any() or uploads[part].any():
+    if not added.any() or sequence.waits[part].any() or uploads[part].any():
         return True
     return _is_rich(inner) and not uploads[whole].any()  # where the input enters, the step begins
 

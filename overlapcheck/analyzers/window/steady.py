@@ -19,7 +19,10 @@ def steady_part(trace: Trace, work: Work, steps: Selection, named: bool) -> Sele
     """Of a range that the user has `named`, only steps that are far slower are left out."""
     times_ns, ops = work.times_ns(steps), work.load(steps).ops
     # Only a slow first or last step is worth a look at the calls.
-    prepares, lingering_ns = cache(partial(_prepares, trace, work, steps)), cache(partial(_lingering_ns, trace, steps))
+    prepares, lingering_ns = (
+        cache(partial(preparing_steps, trace, work, steps)),
+        cache(partial(_lingering_ns, trace, steps)),
+    )
     cold, last = np.zeros((2, len(steps)), np.bool_)
     for track in steps.instances.with_row_index("instance").partition_by(list(steps.owners)):
         own = track["instance"].to_numpy()
@@ -60,7 +63,7 @@ def _cold_steps(times_ns: Ints, prepares: Bools, named: bool, inferred: bool) ->
     return int(not named and not slow[0] and times_ns[0] > (1 + tuning.window.COLD_EXCESS_SHARE) * usual_ns)
 
 
-def _prepares(trace: Trace, work: Work, steps: Selection) -> Bools:
+def preparing_steps(trace: Trace, work: Work, steps: Selection) -> Bools:
     """By step: whether it loads code, allocates, captures a graph, or runs a kernel for the first time."""
     first_runs = trace.ops.select(pl.struct("pid", "name").is_first_distinct() & (pl.col("kind") == OpKind.KERNEL))
     rows = (

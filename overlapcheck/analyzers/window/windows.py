@@ -15,7 +15,7 @@ from overlapcheck.analyzers.window.kinds import split_by_kernels
 from overlapcheck.analyzers.window.ranges import Mark, Ranges, neighbours, repeating, single
 from overlapcheck.analyzers.window.repetition import Repetition, repeating_sequence
 from overlapcheck.analyzers.window.selection import Selection, last_end_ns, stretch, unlinked, whole_trace
-from overlapcheck.analyzers.window.steady import steady_part
+from overlapcheck.analyzers.window.steady import preparing_steps, steady_part
 from overlapcheck.analyzers.window.work import Work
 from overlapcheck.errors import OverlapcheckError
 from overlapcheck.trace.kinds import ASKED_STEP_DOMAIN, STEP_DOMAIN
@@ -169,8 +169,10 @@ def _settled(
     main, *others = sorted(kinds, key=lambda kind: (kind.repeats == 1, -times_ns[kind]))
 
     def is_start_up(kind: Selection) -> bool:
+        if kind.name != main.name or kind.end_ns.max() > main.start_ns[0]:
+            return False
         small = times_ns[kind] < tuning.window.LEAST_KIND_SHARE * times_ns[main]
-        return bool(small and kind.end_ns.max() <= main.start_ns[0] and kind.name == main.name)
+        return bool(small or preparing_steps(trace, work, kind).mean() > 0.5)
 
     others = [kind for kind in others if not is_start_up(kind)]
     return [_told_apart(kind, [main, *others], work) for kind in (main, *others)]

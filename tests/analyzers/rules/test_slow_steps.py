@@ -73,3 +73,8 @@ def test_the_schedulers_hiccups_are_not_slow_steps():
 @pins("rules.LONE_SLOW_STEP_SHARE")
 def test_one_slow_step_must_hold_more():
     assert [severity(loop(lambda p, ms=ms: p.host(ms), 12, 12)) for ms in (25, 7)] == ["warning", "note"]
+
+
+def test_a_checkpoint_that_is_mostly_copying_is_still_one_finding():
+    diagnosis = loop(lambda p: (p.download(90, pageable=True, line=14), p.host(40))).diagnose()
+    assert raised(diagnosis) == {"slow-steps"}

@@ -172,3 +172,10 @@ def test_a_copy_of_unknown_direction_stays_unknown(load):
 
     assert read("Memcpy") == ("copy", True, "inconclusive")
     assert read("CopyDeviceToDevice") == ("d2d", False, "healthy")
+
+
+def test_in_an_old_trace_a_users_range_is_not_taken_for_an_operator(tmp_path):
+    ranges, operators = ["Backward", "Trainer::step", "TorchServe"], ["aten::mm", "MmBackward0", "AddmmBackward"]
+    events = [event("cpu_op", name, 10 * number, 5) for number, name in enumerate(ranges + operators, 1)]
+    trace = load_trace(profile_file(tmp_path / "old.json", [*events, *launch(1, 100, 110, 5)]))
+    assert trace.ranges["name"].to_list() == ranges

@@ -61,7 +61,10 @@ _PROPERTIES = {
     "registers_per_sm": "regsPerMultiprocessor",
     "shared_bytes_per_sm": "sharedMemPerMultiprocessor",
 }
-_OPERATOR_NAME = r"::|Backward|^(nccl|gloo):|^(record_param_comms|detach_?|CompiledFunction|triton_.*)$|^Torch"
+_OPERATOR_NAME = (  # operators' namespaces are in lower case, unlike a user's "Trainer::step"
+    r"^[a-z_][a-z_\d]*::|^\w+Backward(\d+|_?Legacy)?$|^(nccl|gloo):"
+    r"|^(record_param_comms|detach_?|CompiledFunction|triton_.*)$|^Torch(Dynamo|-Compiled)"
+)
 _FEWEST_THREADS_PER_SM = 1024
 """Turing's. No GPU has that many multiprocessors."""
 _BRIEF_NS = 5000
