@@ -11,7 +11,7 @@ COMPILED := $(shell find overlapcheck/analyzers -name "*.pxd")
 C_SOURCES := $(shell find overlapcheck/tracer/collector -name "*.[ch]")
 BUILT_FROM := pyproject.toml setup.py $(C_SOURCES) $(COMPILED) $(COMPILED:.pxd=.py)
 
-.PHONY: demo test test-sanitized lint wheel
+.PHONY: patches demo test test-sanitized lint wheel
 
 demo: $(VENV)/.installed
 	$(BIN)/overlapcheck demo
@@ -38,6 +38,15 @@ wheel: | $(BIN)/pip
 	rm -rf build/wheel
 	OVERLAPCHECK_PORTABLE_BUILD=1 $(BIN)/python -m build --outdir build/wheel
 	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+
+# The device code is committed, so that users need no nvcc. Build it with CUDA 12.9's, which CUDA 13 loads too.
+NVCC ?= nvcc
+RACES := overlapcheck/tracer/collector/races
+patches:
+	$(NVCC) --fatbin --compile-as-tools-patch -Xfatbin -compress-all -Wno-deprecated-gpu-targets \
+		$(foreach sm,70 75 80 86 87 89 90 100 103 120 121,-gencode arch=compute_$(sm),code=sm_$(sm)) \
+		$(RACES)/patches.cu -o $(RACES)/patches.fatbin
+	cd $(RACES) && sha256sum access_map.h patches.cu > patches.sha256
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "overlapcheck needs Python 3.11 or later. Name it: make PYTHON=/path/to/python"; exit 1; }

@@ -63,6 +63,7 @@ class Trace:
     processes: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["processes"]))
     laps: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["laps"]))
     collectives: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["collectives"]))
+    graph_edges: pl.DataFrame = field(default_factory=lambda: conform(None, TABLES["graph_edges"]))
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {name: getattr(self, name) for name in TABLES}
@@ -77,7 +78,7 @@ def make_trace(info: TraceInfo, **given: pl.DataFrame) -> Trace:
     for name, key in _SORTED_BY.items():
         if not tables[name][key].is_sorted():
             tables[name] = tables[name].sort(key, maintain_order=True)
-    for name in ("ops", "accesses", "policies", "collectives"):
+    for name in ("ops", "accesses", "graph_edges", "policies", "collectives"):
         tables[name] = _link(tables[name], tables["calls"])
     tables["ranges"] = tables["ranges"].with_columns(pl.col("closed").fill_null(True))
     return Trace(info, race_trace=None, **tables)

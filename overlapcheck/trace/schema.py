@@ -143,7 +143,7 @@ ACCESSES: Columns = {  # race pass only
     "time_ns": _LONG,  # within the submitting call, or when the host touched the memory
     "correlation": _LONG,  # null for an access by the host
     "call": _INT,  # row in calls, filled in from the correlation id
-    "site": _INT,  # host accesses only
+    "site": _INT,  # of a host access, or of the call that was captured into a graph's node
     "mode": pl.Enum(AccessMode),
     "address": _ADDRESS,
     "bytes": _LONG,  # of one row
@@ -152,6 +152,18 @@ ACCESSES: Columns = {  # race pass only
     "exact": pl.Boolean(),  # false where the range is only an upper bound, such as a pointer to its block's end
     "pointer": _ADDRESS,  # the kernel argument through which the range was reached
     "watched": pl.Boolean(),  # on the host side of a copy: the host's first touch after its wait would be reported
+    "observed": pl.Boolean(),  # a kernel's access that was seen, not guessed. With no address: it touched nothing
+    "atomic": pl.Boolean(),
+    "graph_node": _INT,  # from 1, in a graph's launch
+    "unseen": _NAME,  # an UnseenReason. The row is no access: it says that something about its call was not checked
+}
+
+GRAPH_EDGES: Columns = {  # race pass only, for the launches whose branches are compared
+    "pid": _INT,
+    "correlation": _LONG,
+    "call": _INT,
+    "source": _INT,  # null in one row for each launch, whose target is the last node
+    "target": _INT,
 }
 
 # L2 and sync-domain settings, in the order they were made. Where they are recorded, the set-aside always is.
@@ -252,6 +264,7 @@ TABLES: dict[str, Columns] = {
     "overheads": OVERHEADS,
     "allocations": ALLOCATIONS,
     "accesses": ACCESSES,
+    "graph_edges": GRAPH_EDGES,
     "policies": POLICIES,
     "counters": COUNTERS,
     "samples": SAMPLES,

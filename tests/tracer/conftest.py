@@ -12,11 +12,12 @@ from overlapcheck.tracer.cupti import launch
 @pytest.fixture(scope="session")
 def compile_c():
     """Compiles against the CUDA headers of NVIDIA's wheels, or of a toolkit."""
-    folders = [*(Path(entry, "nvidia/cu13/include") for entry in sys.path), Path("/usr/local/cuda/include")]
+    places = ("nvidia/cu13/include", "nvidia/cu13/compute-sanitizer/include")
+    folders = [Path(entry, place) for place in places for entry in sys.path]
+    folders += [Path("/usr/local/cuda", place) for place in ("include", "compute-sanitizer/include")]
     folders = [folder for folder in folders if folder.is_dir()]
-    if not (
-        shutil.which("cc") and launch.collector_path() and any((folder / "cupti.h").is_file() for folder in folders)
-    ):
+    has_headers = all(any((folder / name).is_file() for folder in folders) for name in ("cupti.h", "sanitizer.h"))
+    if not (shutil.which("cc") and launch.collector_path() and has_headers):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("needs the built collector, a C compiler and the CUDA headers")
     return lambda *arguments: subprocess.run(["cc", "-w", *(f"-I{f}" for f in folders), *arguments], check=True)
@@ -26,8 +27,10 @@ def compile_c():
 def fake_libraries(compile_c, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fake")
     source, library = Path(__file__).with_name("fake_cuda.c"), folder / "libcuda.so.1"
-    compile_c("-shared", "-fPIC", "-pthread", source, "-Wl,-soname,libcuda.so.1", "-o", library, "-ldl")
-    (folder / "libcupti.so.13").symlink_to(library)
+    patches = f"-I{launch.collector_path().parent}"
+    compile_c("-shared", "-fPIC", "-pthread", patches, source, "-Wl,-soname,libcuda.so.1", "-o", library, "-ldl")
+    for name in ("libcupti.so.13", "libsanitizer-public.so"):
+        (folder / name).symlink_to(library)
     return folder
 
 
@@ -61,6 +64,13 @@ def fake_gpu(fake_libraries, memory_checks, monkeypatch, tmp_path):
     """Programs started by the test find the fake driver. The test runs in an empty folder."""
     monkeypatch.setenv("LD_LIBRARY_PATH", str(fake_libraries))
     monkeypatch.setenv("OVERLAPCHECK_CUPTI", str(fake_libraries / "libcupti.so.13"))
+    monkeypatch.setenv("OVERLAPCHECK_SANITIZER", "")
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_VISIBLE_DEVICES"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def fake_sanitizer(fake_gpu, fake_libraries, monkeypatch):
+    """Race passes observe the fake driver's kernels."""
+    monkeypatch.setenv("OVERLAPCHECK_SANITIZER", str(fake_libraries / "libsanitizer-public.so"))

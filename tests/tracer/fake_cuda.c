@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 static CUpti_CallbackFunc subscriber;
 static CUpti_BuffersCallbackRequestFunc request;
@@ -23,12 +24,17 @@ enum { RECORD_BYTES = 256 };
     X(cuLaunchKernel) X(cuMemcpyHtoDAsync_v2) X(cuEventRecord) X(cuEventDestroy_v2) X(cuStreamWaitEvent)           \
     X(cuCtxSynchronize) X(cuProfilerStart) X(cuProfilerStop) X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemHostAlloc)     \
     X(cuMemcpyDtoHAsync_v2) X(cuMemcpy3DAsync_v2) X(cuMemsetD2D16Async) X(cuStreamSynchronize) X(cuEventQuery) \
-    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuMemcpyAsync)
+    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuLaunchHostFunc_v2) X(cuMemcpyWithAttributesAsync)          \
+    X(cuMemcpyOfTheFutureAsync) X(cuMemcpyBatchAsync_v2) X(cuMemMap) X(cuGreenCtxRecordEvent) X(cuMemcpyAsync)
+
+#include "fake_sanitizer.h"
 
 static void notify(int id, CUpti_ApiCallbackSite site, void *parameters, CUresult *result, uint32_t number) {
     CUpti_CallbackData data = {site, NULL, parameters, result, NULL, (CUcontext)1, 1, NULL, number};
     cuptiGetCallbackName(CUPTI_CB_DOMAIN_DRIVER_API, id, &data.functionName);
     if (subscriber && callback_on[id]) subscriber(NULL, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+    Sanitizer_CallbackData call = {(int)site, data.functionName, parameters, result, NULL, (CUcontext)1};
+    tell_sanitizer(SANITIZER_CB_DOMAIN_DRIVER_API, id, &call);
 }
 
 #define TRACED(name, work, ...)                                                                                    \
@@ -65,8 +71,10 @@ static uint32_t stream_id(CUstream stream) { return stream ? (uint32_t)(uintptr_
         add_record(&record, sizeof record);                                                                        \
     }
 
-#include "fake_graphs.h"
 #include "fake_kernels.h"
+#include "fake_store_graph.h"
+#include "fake_graphs.h"
+#include "fake_rare_calls.h"
 
 CUresult cuLaunchKernel(CUfunction f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                         unsigned shared, CUstream stream, void **arguments, void **extra) {
@@ -86,6 +94,7 @@ CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CU
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    if (callback_depth) memcpy(to, (void *)from, bytes); /* the collector's own. A program's would trip over guards */
     TRACED(cuMemcpyDtoHAsync_v2,
            WORK(CUpti_ActivityMemcpy6, CUPTI_ACTIVITY_KIND_MEMCPY, stream, .bytes = bytes,
                 .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, .dstKind = CUPTI_ACTIVITY_MEMORY_KIND_PINNED),
@@ -109,7 +118,7 @@ static void *map(size_t bytes) { return mmap(NULL, bytes, PROT_READ | PROT_WRITE
 CUresult cuMemAlloc_v2(CUdeviceptr *at, size_t n) { TRACED(cuMemAlloc_v2, *at = (uintptr_t)map(n), &(cuMemAlloc_v2_params){at, n}) }
 CUresult cuMemHostAlloc(void **at, size_t n, unsigned f) { TRACED(cuMemHostAlloc, *at = map(n), &(cuMemHostAlloc_params){at, n, f}) }
 CUresult cuMemFree_v2(CUdeviceptr at) { TRACED(cuMemFree_v2, , &(cuMemFree_v2_params){at}) }
-CUresult cuStreamSynchronize(CUstream s) { TRACED(cuStreamSynchronize, , &(cuStreamSynchronize_params){s}) }
+CUresult cuStreamSynchronize(CUstream s) { TRACED(cuStreamSynchronize, await_host_function(), &(cuStreamSynchronize_params){s}) }
 CUresult cuEventQuery(CUevent e) { TRACED(cuEventQuery, if (getenv("FAKE_GPU_BUSY")) (refused_queries++, result = CUDA_ERROR_NOT_READY), &(cuEventQuery_params){e}) }
 CUresult cuEventRecord(CUevent e, CUstream s) { TRACED(cuEventRecord, , &(cuEventRecord_params){e, s}) }
 CUresult cuEventDestroy_v2(CUevent e) { TRACED(cuEventDestroy_v2, , &(cuEventDestroy_v2_params){e}) }
@@ -140,8 +149,12 @@ ANSWER(cuCtxPushCurrent_v2, (CUcontext c), )
 ANSWER(cuCtxPopCurrent_v2, (CUcontext *c), )
 ANSWER(cuCtxGetDevice, (CUdevice *device), *device = 0)
 ANSWER(cuCtxGetLimit, (size_t *bytes, CUlimit l), *bytes = 0)
-ANSWER(cuModuleLoadData, (CUmodule *m, const void *image), )
+ANSWER(cuModuleLoadData, (CUmodule *m, const void *image), load_module())
 ANSWER(cuModuleGetFunction, (CUfunction *f, CUmodule m, const char *name), *f = function_named(name))
+ANSWER(cuFuncGetName, (const char **name, CUfunction f), *name = name_of(f))
+ANSWER(cuFuncGetModule, (CUmodule *m, CUfunction f), *m = THE_MODULE)
+ANSWER(cuKernelGetFunction, (CUfunction *f, CUkernel k), return CUDA_ERROR_INVALID_HANDLE)
+ANSWER(cuStreamGetId, (CUstream s, unsigned long long *id), *id = stream_id(s == CU_STREAM_LEGACY ? NULL : s))
 ANSWER(cuModuleLoad, (CUmodule *m, const char *path), )
 ANSWER(cuCtxGetCurrent, (CUcontext *context), *context = (CUcontext)1)
 ANSWER(cuCtxRecordEvent, (CUcontext c, CUevent e), )

@@ -33,6 +33,7 @@ CUresult cuGraphClone(CUgraph *clone, CUgraph graph) {
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    if (graph_size) return launch_store_graph(executable, stream);
     CUgraph graph = (CUgraph)executable;
     TRACED(cuGraphLaunch,
            for (uintptr_t i = 0; i < graph->count; i++)

@@ -1,7 +1,7 @@
 /* The fake driver's kernels. Its device memory is the host's, so they are loops. */
-enum { NOTHING, STORE, STORE_JOB, REDUCE, ELEMENTWISE, PROBE, KERNELS };
+enum { NOTHING, STORE, STORE_JOB, REDUCE, ELEMENTWISE, PROBE, GATHER, KERNELS };
 
-/* store(out, in, offset, count, stride, value) writes `value` to every `stride`-th word. */
+/* store(out, in, offset, count, stride, value) writes `value` to every `stride`-th word, and reads those of `in`. */
 typedef struct { uint32_t *out, *in, offset, count, stride, value; } Store;
 /* The same in one struct, after room for whatever the stack held. */
 typedef struct { uint64_t size, leftovers[12], flags; Store store; } StoreJob;
@@ -9,7 +9,7 @@ typedef struct { uint64_t size, leftovers[12], flags; Store store; } StoreJob;
 static const struct { const char *name; size_t count, bytes[6]; } KERNEL_TABLE[] = {
     {"_Z7nothingv"}, {"store", 6, {8, 8, 4, 4, 4, 4}}, {"store_job", 1, {sizeof(StoreJob)}},
     {"_ZN2at6native13reduce_kernelEv", 1, {sizeof(StoreJob)}},
-    {"_ZN2at6native18elementwise_kernelEv", 1, {sizeof(StoreJob)}}, {"overlapcheck_probe"},
+    {"_ZN2at6native18elementwise_kernelEv", 1, {sizeof(StoreJob)}}, {"overlapcheck_probe"}, {"gather", 3, {8, 8, 4}},
 };
 
 static const char *name_of(CUfunction f) { return KERNEL_TABLE[(uintptr_t)f ? (uintptr_t)f - 1 : 0].name; }
@@ -28,7 +28,16 @@ CUresult cuFuncGetParamInfo(CUfunction f, size_t index, size_t *offset, size_t *
 }
 
 static void store(Store job) {
-    for (uint32_t i = 0; i < job.count; i++) job.out[job.offset + i * job.stride] = job.value;
+    for (uint32_t i = 0, at = job.offset; i < job.count; i++, at += job.stride) {
+        if (job.in) touch(&job.in[at], SANITIZER_MEMORY_DEVICE_FLAG_READ);
+        touch(&job.out[at], SANITIZER_MEMORY_DEVICE_FLAG_WRITE), job.out[at] = job.value;
+    }
+}
+
+/* Reads the words that a table points to, up to a null, and stores or adds to `out`. */
+static void gather(uint32_t *out, uint32_t **table, uint32_t atomic) {
+    for (; *table; table++) touch(*table, SANITIZER_MEMORY_DEVICE_FLAG_READ);
+    touch(out, SANITIZER_MEMORY_DEVICE_FLAG_WRITE | (atomic ? SANITIZER_MEMORY_DEVICE_FLAG_READ : 0));
 }
 
 /* Answers as probe.ptx does, for regions small enough to have a slot for each word. */
@@ -50,7 +59,10 @@ static void probe(Row *row, uint32_t *scratch, uint32_t phase) {
 
 static void execute(CUfunction f, unsigned rows, void **arguments) {
 #define ARGUMENT(type, i) (*(type *)arguments[i])
+    Sanitizer_LaunchData launch = launch_of(f, name_of(f));
+    tell_sanitizer(SANITIZER_CB_DOMAIN_LAUNCH, SANITIZER_CBID_LAUNCH_BEGIN, &launch);
     switch ((uintptr_t)f - 1) {
+    case GATHER: return gather(ARGUMENT(void *, 0), ARGUMENT(void *, 1), ARGUMENT(uint32_t, 2));
     case STORE:
         return store((Store){ARGUMENT(void *, 0), ARGUMENT(void *, 1), ARGUMENT(uint32_t, 2), ARGUMENT(uint32_t, 3),
                              ARGUMENT(uint32_t, 4), ARGUMENT(uint32_t, 5)});

@@ -11,6 +11,8 @@
 #include "base/exits.h"
 #include "base/spool.h"
 #include "races/pass.h"
+#include "races/sanitizer.h"
+#include "races/sanitizer_source.h"
 #include "record/calls.h"
 #include "record/capture.h"
 #include "record/cupti_source.h"
@@ -32,6 +34,7 @@
     X(migrations_watcher)                                                                                              \
     X(host_functions_watcher)                                                                                          \
     X(policies_watcher)                                                                                                \
+    X(launched_kernels_watcher)                                                                                        \
     X(races_watcher)                                                                                                   \
     X(profiler_api_watcher)                                                                                            \
     X(steps_watcher)                                                                                                   \
@@ -76,7 +79,7 @@ static void *flush_until_finished(void *unused) {
         if (!detach_hold()) break;
         call_source->flush(finishing);
         if (finishing) detach_forbid();
-        else if (over && launched && !races_are_on()) detach_allow();
+        else if (over && launched && !races_are_on() && call_source == &cupti_source) detach_allow();
         detach_release();
         if (finishing) break;
         TELL_WATCHERS(on_tick);
@@ -130,8 +133,11 @@ static void note_process(void) {
 static bool attach(const char *cupti_paths) {
     note_process();
     resources_reset();
-    call_source = &cupti_source;
-    bool loaded = libraries_load_driver() && libraries_load_cupti(cupti_paths);
+    const char *sanitizer_path = getenv("OVERLAPCHECK_RACES") ? getenv("OVERLAPCHECK_SANITIZER") : NULL;
+    bool observes = sanitizer_path && *sanitizer_path;
+    call_source = observes ? &sanitizer_source : &cupti_source;
+    bool loaded =
+        libraries_load_driver() && (observes ? sanitizer_load(sanitizer_path) : libraries_load_cupti(cupti_paths));
     if (loaded) stacks_attach();
     bool subscribed = loaded && watchers_attach() && call_source->attach(races_are_on());
     /* A race pass must see every allocation and edge, so only the capture's end applies to it. */

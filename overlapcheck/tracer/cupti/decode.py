@@ -109,6 +109,7 @@ def _process_tables(
         "collectives": recorded_collectives(spool, calls, ops),
         "allocations": memory.allocations_table(spool, site_of_stack),
         "accesses": memory.accesses_table(spool, calls, ops, site_of_stack),
+        "graph_edges": memory.graph_edges_table(spool),
         "ops": ops.with_columns(device),
         "ranges": tables.ranges_table(spool, end_ns),
         "streams": tables.streams_table(spool, ops),

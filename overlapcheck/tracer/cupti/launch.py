@@ -33,18 +33,25 @@ def cupti_candidates(environment: Mapping[str, str], python: str | None = None) 
     """Best first. The program's own copy leads, because the libraries it loads later bind to whichever is loaded."""
     if chosen := environment.get("OVERLAPCHECK_CUPTI"):
         return chosen.split(":")
+    folders = library_folders(environment, python, _IN_WHEELS, _IN_TOOLKITS)
+    found = (os.path.realpath(folder / name) for folder in folders for name in _NAMES if os.path.isfile(folder / name))
+    return [*dict.fromkeys(found), *_NAMES]  # bare names are left to the system's loader
+
+
+def library_folders(
+    environment: Mapping[str, str], python: str | None, in_wheels: Sequence[str], in_toolkits: Sequence[str]
+) -> list[Path]:
+    """Where an NVIDIA library may be: in the program's packages or ours, on the loader's path, or in a toolkit."""
     packages = [*(_module_path(python, environment) if python else []), *sys.path]
     nvcc = shutil.which("nvcc", path=environment.get("PATH"))
     toolkits = [environment.get(name) for name in ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH")]
     toolkits += [nvcc and str(Path(nvcc).resolve().parents[1]), "/usr/local/cuda", "/opt/cuda"]
     toolkits += sorted(map(str, Path("/usr/local").glob("cuda-*")), reverse=True)
-    folders = [
-        *_inside(packages, _IN_WHEELS),
+    return [
+        *_inside(packages, in_wheels),
         *_inside(environment.get("LD_LIBRARY_PATH", "").split(":"), ["."]),
-        *_inside(toolkits, _IN_TOOLKITS),
+        *_inside(toolkits, in_toolkits),
     ]
-    found = (os.path.realpath(folder / name) for folder in folders for name in _NAMES if os.path.isfile(folder / name))
-    return [*dict.fromkeys(found), *_NAMES]  # bare names are left to the system's loader
 
 
 def cupti_environment(

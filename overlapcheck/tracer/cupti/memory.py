@@ -7,6 +7,7 @@ import polars as pl
 from overlapcheck.trace.kinds import AccessMode
 from overlapcheck.trace.model import conform
 from overlapcheck.trace.schema import ACCESSES
+from overlapcheck.trace.unseen import UnseenReason
 from overlapcheck.tracer.cupti.spool import NO_STREAM, Record, Spool
 
 PROBE_KERNEL = "overlapcheck_probe"
@@ -19,11 +20,9 @@ _POINTER_BYTES, _SMALL_STRUCT_BYTES = 8, 64
 _AT_NATIVE = r"(\bat::|2at6)native"  # plain or mangled
 _PYTORCH_REDUCTION, _PYTORCH_ELEMENTWISE = _AT_NATIVE + ".{0,2}reduce_kernel", _AT_NATIVE + ".*elementwise_kernel"
 _NOTICES = {
-    "unseen_work": "The memory of some work was not seen: a graph changed node by node, a batch of 3D copies, "
-    "cuLaunchGrid, or any kernel on a driver before CUDA 12.4.",
     "no_probe": "The GPU had no room for the 32 MiB that show what kernels write, or could not load the kernel for it.",
     "no_pool": "This build of PyTorch does not report its blocks, so a tensor dropped too early is not found.",
-    "unguarded": "Some pinned copies were not guarded against the host: more than 1024 were under way at once.",
+    "no_pinned_pool": "This build of PyTorch does not report its pinned blocks, so they are judged by address.",
 }
 
 Sites = Mapping[int, int | None]
@@ -57,14 +56,24 @@ def accesses_table(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, site_of
         pl.when(pl.col("rows") > 1).then(pl.col("rows", "pitch")),
         correlation=pl.when(pl.col("correlation") != 0).then("correlation"),
         site=_site(site_of_stack),
-        mode=_mode(pl.col("written") == 1),
-        exact=True,
+        address=pl.when(pl.col("bytes") > 0).then("address"),
+        mode=pl.when(pl.col("bytes") > 0).then(_mode(pl.col("written") == 1)),
+        exact=~pl.col("bound"),
+        graph_node=pl.when(pl.col("graph_node") > 0).then("graph_node"),
+        unseen=pl.lit(pl.Series([None, *map(str, list(UnseenReason)[1:])])).gather("unseen"),
     )
     launches = calls.unique("correlation", keep="last").select("correlation", "tid", time_ns="start_ns")
     arguments = _with_kernel_names(spool.tables[Record.ARGUMENT], ops)
-    by_kernels = _kernel_accesses(arguments, ranges["address"]).join(launches, "correlation")
+    by_kernels = _kernel_accesses(arguments, ranges["address"].drop_nulls()).join(launches, "correlation")
     kept = ranges.filter(pl.col("correlation").is_null() | pl.col("correlation").is_in(calls["correlation"].implode()))
-    return pl.concat(conform(part, ACCESSES) for part in (kept, by_kernels)).sort("time_ns", "address", "bytes")
+    unfollowed = calls.select(time_ns="start_ns", unseen=pl.lit(UnseenReason.POOL.value))
+    unfollowed = unfollowed.head(bool(spool.noted("no_pool") or spool.noted("no_pinned_pool")))
+    parts = (kept, by_kernels.with_columns(observed=False), unfollowed)
+    return pl.concat(conform(part, ACCESSES) for part in parts).sort("time_ns", "address", "bytes")
+
+
+def graph_edges_table(spool: Spool) -> pl.DataFrame:
+    return spool.tables[Record.GRAPH_EDGE].with_columns(source=pl.when(pl.col("source") > 0).then("source"))
 
 
 def _with_kernel_names(arguments: pl.DataFrame, ops: pl.DataFrame) -> pl.DataFrame:

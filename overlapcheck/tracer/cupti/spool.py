@@ -44,6 +44,7 @@ class Record(IntEnum):
     LAP = 18
     NCCL = 19
     GRAPH_NODE = 20
+    GRAPH_EDGE = 21
 
 
 def _layout(*groups: str) -> np.dtype[np.void]:
@@ -92,8 +93,15 @@ LAYOUTS = {
     Record.LAP: _layout("i8 time_ns", "u4 marker traced"),
     Record.BLOCK: _layout("u8 id address", "i8 bytes time_ns", "u8 stack", "u4 tid stream", "u1 kind pool ends"),
     Record.ACCESS: _layout(
-        "i8 time_ns", "u8 address", "i8 bytes rows pitch", "u8 stack", "u4 tid correlation written watched"
+        "i8 time_ns",
+        "u8 address",
+        "i8 bytes rows pitch",
+        "u8 stack",
+        "u4 tid correlation written watched graph_node",
+        "b1 observed atomic bound",
+        "u1 unseen",
     ),
+    Record.GRAPH_EDGE: _layout("u4 correlation source target"),
     Record.ARGUMENT: _layout(
         "u8 pointer",
         "i8 offset extent",

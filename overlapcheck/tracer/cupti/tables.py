@@ -29,6 +29,7 @@ _STREAM_KINDS = [StreamKind.LEGACY, StreamKind.BLOCKING, StreamKind.NON_BLOCKING
 _SETTINGS = ["window", "set_aside", "reset", "sync_domain", "sync_domain_map", "remote_memory", "allocated"]
 _SCOPES = ["context", "stream", "launch", "graph_node"]
 _EVENT_USERS = [CallKind.STREAM_WAIT, CallKind.EVENT_SYNC, CallKind.EVENT_QUERY]
+_CONTEXT_RECORDS = ["cuCtxRecordEvent", "cuGreenCtxRecordEvent"]
 _CHANNELS_PER_TYPE = 1000
 
 
@@ -57,7 +58,11 @@ def _number_events(calls: pl.DataFrame, unseen_records: bool) -> pl.DataFrame:
     recorded = (pl.col("kind") == CallKind.EVENT_RECORD).cum_sum().over("event") > 0
     # A record inside a graph, in another process or before the capture is an unknown edge, not a missing one.
     elsewhere = (pl.col("kind") == CallKind.CAPTURED).any().over("event") | unseen_records
-    users = users.filter(~(pl.col("kind").is_in(_EVENT_USERS) & ~recorded & elsewhere))
+    # So is a record of all the work in a context.
+    of_context = pl.col("name").is_in(_CONTEXT_RECORDS)
+    latest_of_context = pl.when(of_context | (pl.col("kind") == CallKind.EVENT_RECORD)).then(of_context)
+    unknown = (~recorded & elsewhere) | latest_of_context.forward_fill().over("event").fill_null(False)
+    users = users.filter(~(pl.col("kind").is_in(_EVENT_USERS) & unknown))
     events = pl.repeat(None, calls.height, dtype=pl.Int64, eager=True).scatter(users["index"], users["event"])
     return calls.with_columns(event=events).filter(~destroys)
 
@@ -85,10 +90,18 @@ def ops_table(spool: Spool, calls: pl.DataFrame) -> pl.DataFrame:
     submitted = submitted.select("correlation", "source", "destination", "context", "stream")
     ops = ops.join(submitted, "correlation", "left", suffix="_of_call", maintain_order="left")
     placed, whole = pl.col("stream") != NO_STREAM, pl.col("correlation").is_unique()
-    return ops.with_columns(
+    ops = ops.with_columns(
         *(pl.when(whole).then(_unless(side, 0)) for side in ("source", "destination")),
         *(pl.when(placed).then(key).otherwise(f"{key}_of_call").fill_null(0) for key in ("context", "stream")),
     )
+    return _in_stream_order(ops) if spool.noted("sanitizer") else ops
+
+
+def _in_stream_order(ops: pl.DataFrame) -> pl.DataFrame:
+    """Without CUPTI, work has the time of its call. Only host functions have their own, and nothing may pass them."""
+    start_ns = pl.max_horizontal("start_ns", (pl.col("end_ns") + 1).shift().cum_max().over("stream"))
+    in_order = ops.sort("correlation", maintain_order=True).with_columns(start_ns=start_ns)
+    return in_order.with_columns(end_ns=pl.max_horizontal("start_ns", "end_ns"))
 
 
 def ranges_table(spool: Spool, end_ns: int) -> pl.DataFrame:

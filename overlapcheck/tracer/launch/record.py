@@ -15,11 +15,13 @@ from overlapcheck.errors import RecordingError
 from overlapcheck.trace.model import Trace
 from overlapcheck.tracer.cupti.decode import capture_finished, decode_spools, failure
 from overlapcheck.tracer.cupti.launch import collector_path, cupti_candidates, cupti_environment, race_environment
+from overlapcheck.tracer.cupti.sanitizer import sanitizer_candidates, sanitizer_environment
 from overlapcheck.tracer.cupti.spool import Spool, read_spools
 from overlapcheck.tracer.launch.capture import Capture
 from overlapcheck.tracer.launch.program import full_command, interpreter_of, program_name, run_to_end, users_python
 from overlapcheck.tracer.launch.stopping import Stopper
 from overlapcheck.tracer.machine.machine import WITHOUT_A_GPU, Machine, examine, spool_folder
+from overlapcheck.tracer.machine.observation import examine_observation
 from overlapcheck.tracer.steps.asked import check_step_at, steps_notice
 
 Recorder = Literal["auto", "cupti", "events"]
@@ -77,7 +79,7 @@ def record_program(command: Sequence[str], options: RecordOptions = RecordOption
         supervise = stopper.poll if options.capture.stop else None
         if collector and cupti and not fallback:
             environment |= cupti_environment(collector, cupti, folder, options.capture, options.races)
-            environment |= race_environment(environment) if options.races else {}
+            environment |= _race_environment(full, environment, options) if options.races else {}
             status = run_to_end(full, environment, options.stdout, options.stdin, options.stderr, on_stop, supervise)
             spools = read_spools(folder)
             trace, finished = decode_spools(spools, folder_of_program, started_s), capture_finished(spools)
@@ -98,6 +100,15 @@ def record_program(command: Sequence[str], options: RecordOptions = RecordOption
     )
     exit_status = status if status >= 0 else _KILLED_BY - status
     return Recording(trace, exit_status, bool(stops_ns) or exit_status in _STOPPED_ON_PURPOSE, finished)
+
+
+def _race_environment(command: Sequence[str], environment: Mapping[str, str], options: RecordOptions) -> dict[str, str]:
+    own = {**os.environ, **options.environment}
+    python = interpreter_of(command, users_python(options.python, own), own.get("PATH"))
+    observation = examine_observation(own, sanitizer_candidates(own, python))
+    if observation.problem:
+        options.announce(f"What kernels read will be guessed, so some races cannot be found: {observation.problem}.")
+    return race_environment(environment) | sanitizer_environment(observation.library)
 
 
 def check_recordable(command: Sequence[str], options: RecordOptions) -> None:

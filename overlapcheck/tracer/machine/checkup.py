@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from overlapcheck.errors import RecordingError
 from overlapcheck.trace.calibration import Calibration
 from overlapcheck.tracer.cupti.launch import NO_COLLECTOR, collector_path, cupti_candidates
+from overlapcheck.tracer.cupti.sanitizer import sanitizer_candidates
 from overlapcheck.tracer.importers.nsys.report import find_nsys
 from overlapcheck.tracer.launch.program import users_python
 from overlapcheck.tracer.machine.calibration import calibrate, load_calibrations
 from overlapcheck.tracer.machine.machine import WITHOUT_A_GPU, Machine, examine
+from overlapcheck.tracer.machine.observation import examine_observation
 
 _ASK_VERSION = "import platform; print(platform.python_version())"
 _ASK_PYCUDA = "import pycuda, pycuda.driver; print(pycuda.VERSION_TEXT)"
@@ -39,7 +41,8 @@ def check_up(chosen_python: str | None, measure_rates: bool) -> Checkup:
         raise RecordingError(f"{machine.gpu_problem} --calibrate measures a GPU, so run it on a machine with one.")
     rates = calibrate() if measure_rates else load_calibrations()
     pycuda = _pycuda(python)
-    checks = (*_hardware(machine, rates), _collector(), _cupti(machine), _python(python), pycuda, _nsys())
+    libraries = (_collector(), _cupti(machine), _sanitizer(machine, python))
+    checks = (*_hardware(machine, rates), *libraries, _python(python), pycuda, _nsys())
     if machine.gpu_problem:
         conclusion = f"This machine cannot record. {WITHOUT_A_GPU}"
     elif machine.cupti:
@@ -88,6 +91,19 @@ def _cupti(machine: Machine) -> Check:
     if machine.gpu_problem or machine.cupti_problem in (None, NO_COLLECTOR):
         return Check("CUPTI", False, f"Not tried: it needs {'a GPU' if machine.gpu_problem else 'the collector'}.")
     return Check("CUPTI", False, _sentence(str(machine.cupti_problem)))
+
+
+def _sanitizer(machine: Machine, python: str) -> Check:
+    part = "Sanitizer API"
+    if machine.gpu_problem or collector_path() is None:
+        return Check(part, False, f"Not tried: it needs {'a GPU' if machine.gpu_problem else 'the collector'}.")
+    observation = examine_observation(os.environ, sanitizer_candidates(os.environ, python))
+    if not observation.library:
+        return Check(
+            part, False, f"Without it, --races guesses what kernels read. {_sentence(str(observation.problem))}"
+        )
+    limit = "" if observation.sees_tma else "; kernels that use TMA are observed from version 13.3 on"
+    return Check(part, True, observation.library + limit)
 
 
 def _python(python: str) -> Check:

@@ -52,13 +52,15 @@ def examine(environment: Mapping[str, str], cupti: Sequence[str] | None) -> Mach
     elif environment.get("CUDA_INJECTION64_PATH"):
         problem = "another profiler is attached (CUDA_INJECTION64_PATH is set). Run without it"
     if collector is None or problem or cupti is None:
-        return _machine(_probe(environment), cupti_problem=problem)
+        return _machine(run_probe(environment), cupti_problem=problem)
     with spool_folder() as folder:
-        facts = _probe({**environment, **cupti_environment(collector, cupti, folder, Capture(profiler_api=True))}, True)
+        facts = run_probe(
+            {**environment, **cupti_environment(collector, cupti, folder, Capture(profiler_api=True))}, True
+        )
         spools = read_spools(folder)
     if facts.get("crashed"):
         problem = "a trial run under CUPTI crashed or hung. Set OVERLAPCHECK_CUPTI to a libcupti that suits the driver"
-        return _machine(_probe(environment), cupti_problem=problem)
+        return _machine(run_probe(environment), cupti_problem=problem)
     if problem := _cupti_problem(spools, launched="traced_launch_ns" in facts):
         return _machine(facts, cupti_problem=problem)
     used = next((note.text for spool in spools for note in spool.noted("cupti")), None)
@@ -105,7 +107,7 @@ def _machine(facts: Mapping[str, Any], **cupti: Any) -> Machine:
     return Machine(f"{version // 1000}.{version % 1000 // 10}" if version else None, gpus, problem, **cupti)
 
 
-def _probe(environment: Mapping[str, str], launch: bool = False) -> dict[str, Any]:
+def run_probe(environment: Mapping[str, str], launch: bool = False) -> dict[str, Any]:
     try:
         answer = subprocess.run(
             [sys.executable, "-I", "-S", _PROBE, *(["launch"] if launch else [])],

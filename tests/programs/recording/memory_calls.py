@@ -217,5 +217,6 @@ def once_only():
     os.mkdir("results")
 
 
-start()
-globals()[sys.argv[1]]()
+if __name__ == "__main__":
+    start()
+    globals()[sys.argv[1]]()

@@ -1,6 +1,7 @@
 """The collector's layers, and the agreement between its records and their reader."""
 
 import graphlib
+import hashlib
 import re
 import subprocess
 
@@ -59,3 +60,9 @@ def test_python_reads_each_field_where_c_writes_it(compile_c, tmp_path):
     (tmp_path / "layout.c").write_text(headers + "int main(void) {\n" + "\n".join(lines) + "\n}\n")
     compile_c(f"-I{COLLECTOR}", tmp_path / "layout.c", "-o", tmp_path / "layout")
     assert subprocess.check_output([tmp_path / "layout"], text=True).splitlines() == expected
+
+
+def test_the_committed_device_code_was_built_from_these_sources():
+    for line in (COLLECTOR / "races" / "patches.sha256").read_text().splitlines():
+        digest, name = line.split()
+        assert hashlib.sha256((COLLECTOR / "races" / name).read_bytes()).hexdigest() == digest, "run `make patches`"

@@ -32,10 +32,15 @@ static int overwrite_in_module(struct dl_phdr_info *module, size_t bytes, void *
     return (void)bytes, overwrite(module, (uintptr_t)wanted->slot, wanted->replacement);
 }
 
+static bool is_wanted(const char *path, const char *module) {
+    if (!module) return !strstr(path, "liboverlapcheck");
+    return *module ? strstr(path, module) != NULL : !*path;
+}
+
 static int redirect_in_module(struct dl_phdr_info *module, size_t bytes, void *data) {
     (void)bytes;
     Wanted *wanted = data;
-    if (*wanted->module ? !strstr(module->dlpi_name, wanted->module) : *module->dlpi_name) return 0;
+    if (!is_wanted(module->dlpi_name, wanted->module)) return 0;
     uintptr_t value[DT_NUM] = {0};
     for (const ElfW(Phdr) *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++)
         if (segment->p_type == PT_DYNAMIC)

@@ -24,6 +24,7 @@ bool libraries_load_driver(void) {
         return false;
     }
     OPTIONAL_DRIVER_FUNCTIONS(LOAD_OPTIONAL)
+    OBSERVING_DRIVER_FUNCTIONS(LOAD_OPTIONAL)
     return true;
 }
 

@@ -24,11 +24,19 @@
 #define OPTIONAL_DRIVER_FUNCTIONS(X)                                                                               \
     X(cuCtxRecordEvent) X(cuFuncGetParamInfo) X(cuKernelGetParamInfo) X(cuMemGetAccess) X(cuGraphGetNodes)         \
     X(cuGraphNodeGetType) X(cuGraphKernelNodeGetParams_v2) X(cuGraphMemcpyNodeGetParams)                           \
-    X(cuGraphMemsetNodeGetParams) X(cuGraphChildGraphNodeGetGraph)
+    X(cuGraphMemsetNodeGetParams) X(cuGraphChildGraphNodeGetGraph) X(cuGraphGetEdges_v2)                           \
+    X(cuStreamGetCaptureInfo_v3) X(cuFuncGetName) X(cuKernelGetName) X(cuMemGetAddressRange_v2)
+
+/* For the Sanitizer API's route, which fails without them. */
+#define OBSERVING_DRIVER_FUNCTIONS(X)                                                                              \
+    X(cuStreamGetId) X(cuStreamCreate) X(cuStreamSynchronize) X(cuMemsetD32Async) X(cuMemcpyDtoHAsync_v2)          \
+    X(cuFuncGetModule) X(cuKernelGetFunction) X(cuTensorMapEncodeTiled)
 
 #define POINTER_TO(function) __typeof__(function) *function;
 extern struct Cupti { CUPTI_FUNCTIONS(POINTER_TO) } cupti;
-extern struct Driver { DRIVER_FUNCTIONS(POINTER_TO) OPTIONAL_DRIVER_FUNCTIONS(POINTER_TO) } driver;
+extern struct Driver {
+    DRIVER_FUNCTIONS(POINTER_TO) OPTIONAL_DRIVER_FUNCTIONS(POINTER_TO) OBSERVING_DRIVER_FUNCTIONS(POINTER_TO)
+} driver;
 /* clang-format on */
 
 /* Each of these notes a failure in the spool, for the user to read. */

@@ -185,12 +185,37 @@ typedef struct {
     uint8_t kind, pool, ends, unused[5];
 } BlockRecord; /* one for the beginning of a block's life, and one for its end */
 
+/* As in Python's `Unseen`, which describes them. */
+typedef enum {
+    UNSEEN_NOTHING,
+    UNSEEN_NOT_PATCHED,
+    UNSEEN_TMA,
+    UNSEEN_NOT_ALONE,
+    UNSEEN_NO_ROOM,
+    UNSEEN_TOO_LARGE,
+    UNSEEN_VARIES,
+    UNSEEN_UNREAD_CALL,
+    UNSEEN_UNREAD_GRAPH,
+    UNSEEN_HOST_SIDE,
+} Unseen;
+
 typedef struct {
     uint64_t time_ns, address, bytes, rows, pitch, stack;
     uint32_t tid, correlation; /* 0 for the host's own access */
     uint32_t written;
-    uint32_t watched; /* no access: it says that the host's use after the wait for this copy was looked for */
+    uint32_t watched;    /* no access: it says that the host's use after the wait for this copy was looked for */
+    uint32_t graph_node; /* from 1, in a graph's launch. The stack is then that of the call that was captured */
+    uint8_t observed;    /* a kernel's, through the Sanitizer API. With no bytes: the launch touched nothing */
+    uint8_t atomic;
+    uint8_t bound;  /* the bytes that were touched lie somewhere in it */
+    uint8_t unseen; /* no access: it says why something about the call was not checked */
 } AccessRecord;
+
+/* Comes with the launches of a graph whose branches should be compared. One with no source gives the number of nodes.
+ */
+typedef struct {
+    uint32_t correlation, source, target;
+} GraphEdgeRecord;
 
 /* What a launch changed behind a pointer, as offsets from it. `hull_to` is 0 if nothing changed. */
 typedef struct {
@@ -229,7 +254,7 @@ typedef struct {
     X(OP, OpRecord, 72)                                                                                                \
     X(OVERHEAD, OverheadRecord, 32)                                                                                    \
     X(BLOCK, BlockRecord, 56)                                                                                          \
-    X(ACCESS, AccessRecord, 64)                                                                                        \
+    X(ACCESS, AccessRecord, 72)                                                                                        \
     X(ARGUMENT, ArgumentRecord, 72)                                                                                    \
     X(NODE, NodeRecord, 48)                                                                                            \
     X(SAMPLE, SampleRecord, 40)                                                                                        \
@@ -237,7 +262,8 @@ typedef struct {
     X(BOUNDARY, BoundaryRecord, 24)                                                                                    \
     X(LAP, LapRecord, 16)                                                                                              \
     X(NCCL, NcclRecord, 56)                                                                                            \
-    X(GRAPH_NODE, GraphNodeRecord, 40)
+    X(GRAPH_NODE, GraphNodeRecord, 40)                                                                                 \
+    X(GRAPH_EDGE, GraphEdgeRecord, 12)
 
 #define RECORD_NUMBER(name, structure, bytes) RECORD_##name,
 typedef enum { RECORD_TEXT, RECORDS(RECORD_NUMBER) RECORD_TYPES } RecordType;

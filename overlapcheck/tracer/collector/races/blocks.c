@@ -136,6 +136,12 @@ void blocks_after_free(const Call *call) {
     free(being_freed.blocks), being_freed.blocks = NULL;
 }
 
+bool blocks_is_other_device_memory(uint64_t address) {
+    CUdeviceptr start;
+    size_t bytes;
+    return address && driver.cuMemGetAddressRange_v2 && !driver.cuMemGetAddressRange_v2(&start, &bytes, address);
+}
+
 static CUcontext dying_context;
 static void *survivors;
 

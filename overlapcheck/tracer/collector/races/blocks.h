@@ -19,6 +19,9 @@ typedef struct {
 } Holders;
 
 bool blocks_find(uint64_t address, Holders *found);
+/* For an address in no block: it is the program's all the same, as a `__device__` variable or another process's buffer.
+ */
+bool blocks_is_other_device_memory(uint64_t address);
 
 static inline bool is_on_host(const Block *block) {
     return block->kind == BLOCK_PINNED || block->kind == BLOCK_REGISTERED;

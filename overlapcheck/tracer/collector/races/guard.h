@@ -8,5 +8,6 @@ typedef struct {
     uint64_t start, end; /* the copy's own bytes */
     bool download;       /* reads are trapped as well as writes */
     bool watchable;
+    bool shared; /* its one page holds other bytes too */
     uint32_t correlation;
 } Guard;

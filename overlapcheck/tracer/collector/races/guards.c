@@ -9,21 +9,28 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #include "base/spool.h"
 #include "races/host_uses.h"
+#include "races/stepping.h"
 #include "record/calls.h"
 #include "stacks/stacks.h"
 
 #define HELPER_PATIENCE_NS UINT64_C(50000000)
+
+/* Stepping over a touch of a neighbour's bytes takes some 10 µs. One page takes up to 4096 steps. */
+enum { MOST_STEPS_PER_GUARD = 4096, MOST_STEPS = 1 << 19 };
 
 typedef enum { UNUSED, ACTIVE, LIFTED } State;
 
 static struct {
     Guard guard;
     State state;
+    uint32_t steps;
 } slots[MOST_GUARDS];
-static int slots_used, active;
+static int slots_used;
+static _Atomic int active;
 static _Atomic uint64_t lifts;
 static atomic_flag lock = ATOMIC_FLAG_INIT;
 static struct sigaction replaced, first_replaced;
@@ -60,7 +67,8 @@ static void lift(Chooser *chosen, const void *how) {
     GuardSet lifted = {{0}};
     for (int i = 0; i < slots_used; i++) {
         if (slots[i].state != ACTIVE || !chosen(i, how)) continue;
-        slots[i].state = LIFTED, active--, lifts++;
+        slots[i].state = LIFTED, lifts++;
+        active--;
         lifted.words[i / 64] |= UINT64_C(1) << i % 64;
         protect(slots[i].guard.first_page, slots[i].guard.end_page, PROT_READ | PROT_WRITE);
     }
@@ -118,10 +126,53 @@ static bool is_write(uint64_t address, const ucontext_t *context) {
     return true;
 }
 
+/* Of the guards that forbid the touch, one whose own bytes it hits comes first. */
 static const Guard *broken_by(const Touch *touch) {
+    const Guard *found = NULL;
+    for (int i = 0; i < slots_used; i++) {
+        if (slots[i].state != ACTIVE || !forbids(i, touch)) continue;
+        found = &slots[i].guard;
+        if (found->start <= touch->address && touch->address < found->end) break;
+    }
+    return found;
+}
+
+static void write_touch(const Touch *touch, uint64_t stack) {
+    AccessRecord record = {.time_ns = now_ns(),
+                           .address = touch->address,
+                           .bytes = 1,
+                           .rows = 1,
+                           .stack = stack,
+                           .tid = spool_thread(),
+                           .written = touch->written};
+    SPOOL(record);
+}
+
+/* Lifts the guards that stand in the way of a touch of other bytes, and says that their copies go unchecked. */
+static void give_way(const Touch *touch) {
+    for (int i = 0; i < slots_used; i++) {
+        AccessRecord record = {
+            .time_ns = now_ns(), .correlation = slots[i].guard.correlation, .unseen = UNSEEN_HOST_SIDE};
+        if (slots[i].state == ACTIVE && forbids(i, touch)) SPOOL(record);
+    }
+    lift(forbids, touch);
+}
+
+static void protect_again(uint64_t page) {
+    acquire();
+    reapply(&(Guard){.first_page = page, .end_page = page + (uint64_t)getpagesize()}, false);
+    release();
+}
+
+static void let_neighbour_pass(const Touch *touch, ucontext_t *context) {
+    static uint32_t steps;
+    uint64_t page_bytes = (uint64_t)getpagesize(), page = touch->address & -page_bytes;
+    bool affordable = ++steps < MOST_STEPS;
     for (int i = 0; i < slots_used; i++)
-        if (slots[i].state == ACTIVE && forbids(i, touch)) return &slots[i].guard;
-    return NULL;
+        if (slots[i].state == ACTIVE && forbids(i, touch)) affordable &= ++slots[i].steps <= MOST_STEPS_PER_GUARD;
+    if (affordable && stepping_begin(context, page, protect_again))
+        protect(page, page + page_bytes, PROT_READ | PROT_WRITE);
+    else give_way(touch);
 }
 
 /* A parallel loop's helper threads have no source line. The thread that started the loop is about to trap too. */
@@ -133,27 +184,42 @@ static void let_others_go_first(const Touch *touch) {
 }
 
 /* The trap is synchronous and in the program's own code, so this thread holds none of the spool's locks. */
-static bool record_touch(uint64_t address, const ucontext_t *context) {
+static bool record_touch(uint64_t address, ucontext_t *context) {
     Touch touch = {address, is_write(address, context)};
-    if (!broken_by(&touch)) return false;
+    const Guard *guard = broken_by(&touch);
+    if (!guard) return false;
+    if (guard->shared && (address < guard->start || address >= guard->end))
+        return let_neighbour_pass(&touch, context), true;
     bool by_driver = calls_in_progress();
     release();
     uint64_t stack = by_driver ? 0 : stacks_read();
     acquire();
     if (!stack && !by_driver) let_others_go_first(&touch);
-    const Guard *guard = broken_by(&touch);
-    if (guard && !by_driver && address < guard->end) {
-        AccessRecord record = {.time_ns = now_ns(),
-                               .address = address,
-                               .bytes = 1,
-                               .rows = 1,
-                               .stack = stack,
-                               .tid = spool_thread(),
-                               .written = touch.written};
-        SPOOL(record);
-    }
-    lift(forbids, &touch);
+    guard = broken_by(&touch);
+    bool counts = guard && !by_driver && address < guard->end;
+    if (counts) write_touch(&touch, stack);
+    /* A few bytes can be a flag, from which the host learns that other copies are done. */
+    bool is_flag = counts && guard->shared && guard->download && guard->end - guard->start <= sizeof(uint64_t);
+    lift(is_flag ? any : forbids, &touch);
     return true;
+}
+
+void guards_before_system_call(uint64_t address, uint64_t bytes, bool written) {
+    if (!active || holding || !bytes) return;
+    int saved_errno = errno;
+    Touch hit = {0, written};
+    acquire();
+    for (int i = 0; i < slots_used; i++) {
+        const Guard *guard = &slots[i].guard;
+        Touch first = {address > guard->first_page ? address : guard->first_page, written};
+        if (slots[i].state != ACTIVE || first.address - address >= bytes || !forbids(i, &first)) continue;
+        uint64_t own = address > guard->start ? address : guard->start;
+        if (own < guard->end && own - address < bytes) hit.address = own, lift(forbids, &first);
+        else give_way(&first);
+    }
+    release();
+    if (hit.address && !calls_in_progress()) write_touch(&hit, stacks_read());
+    errno = saved_errno;
 }
 
 static void on_fault(int signal, siginfo_t *info, void *context) {
@@ -182,7 +248,7 @@ int guards_add(Guard guard) {
     if (number < MOST_GUARDS) install();
     if (number < MOST_GUARDS && protect(guard.first_page, guard.end_page, guard.download ? PROT_NONE : PROT_READ)) {
         if (!guard.download) reapply(&guard, true);
-        slots[number].guard = guard, slots[number].state = ACTIVE, active++;
+        slots[number].guard = guard, slots[number].state = ACTIVE, slots[number].steps = 0, active++;
         if (number == slots_used) slots_used++;
     } else {
         number = -1;

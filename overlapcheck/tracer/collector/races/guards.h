@@ -13,4 +13,6 @@ int guards_add(Guard guard);
 /* `awaited` says that the calling thread has waited for their copies. */
 void guards_release(const GuardSet *released, bool awaited);
 GuardSet guards_within(uint64_t address, uint64_t bytes);
+/* Lifts the guards that would make it fail, and records it as a touch if it uses a copy's own bytes. */
+void guards_before_system_call(uint64_t address, uint64_t bytes, bool written);
 void guards_forget_parent(void);

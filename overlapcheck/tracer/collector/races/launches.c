@@ -1,212 +1,137 @@
-/* Comparing memory stops the GPU, so what it shows is kept, as a lesson, for launches of the same shape: the same
- * kernel, grid, and pointers with the same room behind them. It is trusted for the same scalar arguments after two
- * comparisons, and for any scalars once those have made no difference.
- */
 #include "races/launches.h"
 
 #include <pthread.h>
 #include <search.h>
 #include <stdlib.h>
 
-#include "base/spool.h"
-#include "races/blocks.h"
-#include "races/graphs.h"
+#include "races/arguments.h"
+#include "races/exclusive.h"
+#include "races/guesses.h"
+#include "races/lessons.h"
+#include "races/modules.h"
+#include "races/observer.h"
 #include "races/pending.h"
-#include "races/probe.h"
-#include "record/calls.h"
-#include "record/resources.h"
+#include "races/tensor_maps.h"
+#include "races/unseen.h"
+#include "stacks/stacks.h"
 
-enum { SAME_SCALARS_TRIALS = 2, WHOLE_BLOCK_TRIALS = 4, ANY_TRIALS = 64 };
-enum { SMALLEST_POOL_BLOCK = 512, MOST_KEPT = 4 << 20 };
-
-typedef struct {
-    uint64_t key, uses;
-    uint32_t trials;
-    bool moves;   /* a write lay far from its pointer, so a scalar may be an offset */
-    bool in_part; /* a write left most of its block alone */
-    struct {
-        Change change;
-        bool compared;
-    } pointers[];
-} Lesson;
+enum { MOST_SHAPES = 1 << 16 }; /* then all are learnt afresh, which bounds the memory that they take */
 
 typedef struct {
-    Pointers pointers;
-    Region *regions;
-    uint32_t *region_of;
-    size_t region_count;
-    uint64_t shape;
-    bool seen, probing, reaches_host;
-} Launch;
+    uint64_t key;
+    Lessons lessons;
+    CUmodule module;
+    Unseen obstacle; /* why it cannot be observed */
+} Shape;
+
+typedef enum { GUESSED, RECALLED, OBSERVED } Way;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *lessons;
-static size_t kept_pointers;
-static __thread Launch launch;
+static void *shapes;
+static size_t shape_count;
+
+static __thread struct {
+    Way way;
+    Unseen obstacle;
+    uint64_t key;
+    Words arguments;
+    Footprint footprint;
+} launch;
 
 static int by_key(const void *left, const void *right) {
     uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
     return a < b ? -1 : a > b;
 }
 
-static Lesson *lesson_for(uint64_t key, bool create) {
-    Lesson **node = tfind(&key, &lessons, by_key), *lesson;
-    if (node || !create) return node ? *node : NULL;
-    if (!(lesson = calloc(1, sizeof *lesson + launch.pointers.count * sizeof *lesson->pointers))) return NULL;
-    lesson->key = key, kept_pointers += launch.pointers.count;
-    return tsearch(lesson, &lessons, by_key) ? lesson : (free(lesson), NULL);
+static void free_shape(void *shape) { lessons_free(&((Shape *)shape)->lessons), free(shape); }
+
+static Shape *find_shape(void) {
+    Shape **node = tfind(&launch.key, &shapes, by_key);
+    return node ? *node : NULL;
 }
 
-static uint64_t exact_key(void) { return hash_step(launch.shape, launch.pointers.scalars + 1); }
+void launches_forget_kernels(void) {
+    arguments_forget_kernels();
+    pthread_mutex_lock(&lock);
+    tdestroy(shapes, free_shape);
+    shapes = NULL, shape_count = 0;
+    pthread_mutex_unlock(&lock);
+}
 
-static bool read_arguments(const Call *call) {
-    const cuLaunchKernel_params *plain = call->parameters; /* a cooperative launch has the same fields, less `extra` */
-    const cuLaunchKernelEx_params *extended = call->parameters;
-    if (call->function->role == ROLE_LAUNCH_GRAPH)
-        return graphs_pointers((CUgraphExec)call_argument(call, FIRST_ARGUMENT), &launch.pointers);
-    if (call->function->role == ROLE_LAUNCH_EX) {
-        if (!extended->config) return false;
-        launch.shape = hash_bytes(&extended->config->gridDimX, 6 * sizeof(unsigned));
-        return arguments_scan(extended->f, extended->kernelParams, extended->extra, &launch.pointers);
+/* Returns with the lock held. The driver is asked without it, because it may load the kernel and wait for the GPU. */
+static Shape *lock_shape(const Kernel *kernel) {
+    pthread_mutex_lock(&lock);
+    Shape *shape = find_shape();
+    if (shape) return shape;
+    pthread_mutex_unlock(&lock);
+    Shape first = {launch.key, .module = modules_of_kernel(kernel->handle)};
+    if (!modules_can_patch(first.module)) first.obstacle = UNSEEN_NOT_PATCHED;
+    else if (!modules_see_tma() && tensor_maps_among((const char *)launch.arguments.words, 4 * launch.arguments.count))
+        first.obstacle = UNSEEN_TMA;
+    pthread_mutex_lock(&lock);
+    if (shape_count == MOST_SHAPES) tdestroy(shapes, free_shape), shapes = NULL, shape_count = 0;
+    if ((shape = find_shape()) || !(shape = malloc(sizeof *shape))) return shape;
+    *shape = first, shape_count++;
+    return tsearch(shape, &shapes, by_key) ? shape : (free(shape), NULL);
+}
+
+/* Sets the way, or returns why only guessing is left. */
+static Unseen recall_or_observe(const Call *call, const Kernel *kernel) {
+    launch.arguments.words = arguments_copy(kernel, &launch.arguments.count);
+    if (!launch.arguments.words) return UNSEEN_UNREAD_CALL;
+    launch.key = hash_step(hash_step(hash_step(kernel->grid, (uintptr_t)kernel->handle), (uintptr_t)call->context),
+                           stacks_read());
+    Shape *shape = lock_shape(kernel);
+    Unseen obstacle = shape ? shape->obstacle : UNSEEN_TOO_LARGE;
+    CUmodule module = shape ? shape->module : NULL;
+    bool recalled =
+        !obstacle && lessons_recall(&shape->lessons, launch.arguments, modules_is_patched(module), &launch.footprint);
+    pthread_mutex_unlock(&lock);
+    if (obstacle) return obstacle;
+    if (recalled) {
+        modules_on_known_launch(module, call);
+        exclusive_hold_off();
+    } else {
+        if (!exclusive_enter(call)) return UNSEEN_NOT_ALONE;
+        if (!modules_patch(module)) return UNSEEN_NOT_PATCHED;
+        if (!observer_begin(call)) return UNSEEN_NO_ROOM;
     }
-    launch.shape = hash_bytes(&plain->gridDimX, 6 * sizeof(unsigned));
-    void **extra = call->function->role == ROLE_LAUNCH ? plain->extra : NULL;
-    return arguments_scan(plain->f, plain->kernelParams, extra, &launch.pointers);
-}
-
-static int by_pointer(const void *left, const void *right) {
-    uint32_t i = *(const uint32_t *)left, j = *(const uint32_t *)right;
-    int order = by_key(&launch.pointers.items[i].pointer, &launch.pointers.items[j].pointer);
-    return order ? order : i < j ? -1 : 1;
-}
-
-static void place_in_block(ArgumentRecord *pointer, bool in_graph) {
-    Holders holders;
-    if (!blocks_find(pointer->pointer, &holders)) return;
-    pointer->offset = pointer->pointer - holders.inner.address;
-    pointer->extent = holders.inner.bytes - pointer->offset;
-    pointer->freed = holders.outer.holds_pool && holders.inner.pool == POOL_NONE && !in_graph;
-    pointer->alone = !in_graph;
-    launch.reaches_host |= is_on_host(&holders.outer) && pointer->parameter_bytes <= 64;
-}
-
-/* Each distinct pointer gets the memory up to its block's end or the next pointer. */
-static bool make_regions(bool in_graph) {
-    ArgumentRecord *items = launch.pointers.items;
-    uint32_t count = (uint32_t)launch.pointers.count;
-    launch.regions = calloc(count, sizeof *launch.regions), launch.region_of = calloc(count, 3 * sizeof(uint32_t));
-    if (!launch.regions || !launch.region_of) return false;
-    uint32_t *order = launch.region_of + count, *first_user = order + count;
-    for (uint32_t i = 0; i < count; i++) order[i] = i, place_in_block(&items[i], in_graph);
-    qsort(order, count, sizeof *order, by_pointer);
-    for (uint32_t i = 0; i < count; i++) {
-        ArgumentRecord *pointer = &items[order[i]], *before = i ? &items[order[i - 1]] : NULL;
-        if (before && pointer->pointer < before->pointer + before->extent) before->alone = pointer->alone = false;
-        if (!before || before->pointer != pointer->pointer) {
-            Region *last = before ? &launch.regions[launch.region_count - 1] : NULL;
-            if (last && last->address + last->bytes > pointer->pointer) last->bytes = pointer->pointer - last->address;
-            first_user[launch.region_count] = order[i];
-            launch.regions[launch.region_count++] = (Region){.address = pointer->pointer, .bytes = pointer->extent};
-        }
-        launch.region_of[order[i]] = (uint32_t)launch.region_count - 1;
-    }
-    for (uint32_t i = 0; i < count; i++) {
-        uint32_t region = launch.region_of[i];
-        uint64_t place = (uint64_t)items[i].kernel << 40 ^ (uint64_t)first_user[region] << 16 ^ items[i].position;
-        launch.shape = hash_step(hash_step(launch.shape, place), launch.regions[region].bytes);
-    }
-    if (launch.region_count > MOST_REGIONS) launch.region_count = MOST_REGIONS;
-    return true;
-}
-
-static void recall(const Lesson *lesson) {
-    for (size_t i = 0; lesson && i < launch.pointers.count; i++) {
-        ArgumentRecord *pointer = &launch.pointers.items[i];
-        if (pointer->change.hull_to || !lesson->pointers[i].compared) continue;
-        pointer->change = lesson->pointers[i].change, pointer->compared = true;
-    }
-}
-
-/* A kernel can begin to write later, so the 16th, 256th, 4096th... use of a lesson is checked again. */
-static bool recall_trusted(void) {
-    Lesson *same = lesson_for(exact_key(), false), *similar = lesson_for(launch.shape, false), *trusted = NULL;
-    if (same && same->trials >= SAME_SCALARS_TRIALS) trusted = same;
-    else if (similar && !similar->moves && similar->trials >= (similar->in_part ? ANY_TRIALS : WHOLE_BLOCK_TRIALS))
-        trusted = similar;
-    if (!trusted) return false;
-    uint64_t uses = ++trusted->uses;
-    if (uses > 1 && !(uses & (uses - 1)) && __builtin_ctzll(uses) % 4 == 0) return false;
-    recall(trusted);
-    return true;
+    launch.way = recalled ? RECALLED : OBSERVED;
+    return UNSEEN_NOTHING;
 }
 
 void launches_on_enter(const Call *call) {
-    launch = (Launch){0};
-    if (calls_any_capturing() && resources_is_capturing(call->stream)) return;
-    launch.seen = read_arguments(call);
-    if (launch.pointers.count && !make_regions(call->function->role == ROLE_LAUNCH_GRAPH))
-        launch.pointers.count = 0, launch.seen = false;
+    Kernel kernel = arguments_of_launch(call);
+    launch.way = GUESSED;
+    launch.obstacle = sanitizer_is_loaded() ? recall_or_observe(call, &kernel) : UNSEEN_NOTHING;
+    if (launch.way != GUESSED) return;
+    Pointers pointers = {0};
+    if (!arguments_scan(&kernel, &pointers)) launch.obstacle = UNSEEN_UNREAD_CALL;
+    guesses_begin(call, pointers, kernel.grid,
+                  launch.obstacle != UNSEEN_NOT_ALONE && !arguments_kernel_communicates(&kernel));
+}
+
+static void conclude_observation(const Call *call, bool executed) {
+    launch.obstacle = observer_end(call, executed, &launch.footprint);
     pthread_mutex_lock(&lock);
-    bool known = !launch.pointers.count || recall_trusted();
-    pthread_mutex_unlock(&lock);
-    launch.probing = !known && probe_before(call, launch.regions, launch.region_count);
-    if (!launch.probing) probe_leave(), probe_hold_off();
-}
-
-/* Keeps what every launch surely wrote, and what any may have. */
-static void merge(Change *into, const Change *seen) {
-    if (!seen->hull_to) return (void)(into->partial |= seen->partial);
-    if (!into->hull_to) return (void)(*into = *seen);
-    into->scattered |= seen->scattered || seen->sure_from != into->sure_from || seen->sure_to != into->sure_to;
-    if (seen->sure_from > into->sure_from) into->sure_from = seen->sure_from;
-    if (seen->sure_to < into->sure_to) into->sure_to = seen->sure_to;
-    if (seen->hull_from < into->hull_from) into->hull_from = seen->hull_from;
-    if (seen->hull_to > into->hull_to) into->hull_to = seen->hull_to;
-}
-
-static void learn(Lesson *lesson) {
-    if (!lesson) return;
-    lesson->trials++;
-    for (size_t i = 0; i < launch.pointers.count; i++) {
-        const Region *region = &launch.regions[launch.region_of[i]];
-        const Change *seen = &region->change;
-        if (!region->compared) continue;
-        merge(&lesson->pointers[i].change, seen), lesson->pointers[i].compared = true;
-        if (!seen->hull_to) continue;
-        lesson->moves |= 2 * (uint64_t)seen->hull_from >= seen->hull_to - seen->hull_from;
-        lesson->in_part |= region->bytes > SMALLEST_POOL_BLOCK && 2 * (uint64_t)seen->hull_to <= region->bytes;
-    }
-}
-
-static void settle(const Call *call) {
-    bool compared = launch.probing && probe_after(call, launch.regions, launch.region_count);
-    for (size_t i = 0; compared && i < launch.pointers.count; i++) {
-        const Region *region = &launch.regions[launch.region_of[i]];
-        launch.pointers.items[i].change = region->change, launch.pointers.items[i].compared = region->compared;
-        launch.pointers.items[i].fresh = region->compared;
-    }
-    pthread_mutex_lock(&lock);
-    if (kept_pointers > MOST_KEPT) tdestroy(lessons, free), lessons = NULL, kept_pointers = 0;
-    Lesson *same = lesson_for(exact_key(), compared), *similar = lesson_for(launch.shape, compared);
-    if (compared) learn(same), learn(similar);
-    /* Memory that was given the values it already had looks unchanged. */
-    recall(same);
-    if (similar && !similar->moves && !similar->in_part) recall(similar);
+    Shape *shape = executed ? find_shape() : NULL;
+    if (shape && !launch.obstacle) lessons_learn(&shape->lessons, launch.arguments, &launch.footprint);
+    else if (shape) shape->obstacle = launch.obstacle;
     pthread_mutex_unlock(&lock);
 }
 
 void launches_on_exit(const Call *call, bool executed) {
-    if (executed) {
-        if (launch.pointers.count) settle(call);
-        for (size_t i = 0; i < launch.pointers.count; i++)
-            launch.pointers.items[i].correlation = call->record.correlation;
-        SPOOL_ALL(launch.pointers.items, launch.pointers.count);
-        if (!launch.seen) spool_note("unseen_work", NULL, 1);
+    if (launch.way == OBSERVED) conclude_observation(call, executed);
+    if (launch.way == GUESSED) {
+        guesses_end(call, executed);
+    } else if (executed) {
+        footprint_write(&launch.footprint, call, NULL);
+        if (launch.obstacle) guesses_write_pointers(call);
         /* Through pinned memory a kernel can tell the host that it has begun. */
-        if (launch.reaches_host) pending_stream_done(call);
-        if (call->function->role == ROLE_LAUNCH_GRAPH)
-            graphs_write_copies(call, (CUgraphExec)call_argument(call, FIRST_ARGUMENT));
+        if (footprint_reaches_host(&launch.footprint)) pending_stream_done(call);
     }
-    free(launch.pointers.items), free(launch.regions), free(launch.region_of);
-    launch = (Launch){0};
+    if (executed) unseen_write(call, launch.obstacle);
+    footprint_free(&launch.footprint);
+    free((void *)launch.arguments.words);
+    launch.arguments.words = NULL;
 }

@@ -22,7 +22,7 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Marker markers[MOST_MARKERS];
 static atomic_size_t count;
-static atomic_bool closed;
+static atomic_bool closed, has_green_contexts;
 
 static void unite(GuardSet *into, const GuardSet *other) {
     for (int i = 0; i < GUARD_WORDS; i++) into->words[i] |= other->words[i];
@@ -77,14 +77,12 @@ static void unlock_tail(const Marker *tail) {
     pthread_mutex_unlock(&lock);
 }
 
-void pending_add(const Call *call, Guard guard) {
-    static bool told;
+bool pending_add(const Call *call, Guard guard) {
     Marker tail = lock_tail(call);
-    if (closed) return unlock_tail(&tail);
-    int number = guards_add(guard);
+    int number = closed ? -1 : guards_add(guard);
     if (number >= 0) tail.after.words[number / 64] |= UINT64_C(1) << number % 64;
-    else if (!told) told = true, spool_note("unguarded", NULL, MOST_GUARDS);
     unlock_tail(&tail);
+    return number >= 0 || closed;
 }
 
 void pending_on_work(const Call *call) {
@@ -143,8 +141,11 @@ static void lift_streams_of(uint32_t context) {
 
 void pending_context_done(const Call *call) {
     const cuCtxSynchronize_v2_params *named = strstr(call->function->name, "_v2") ? call->parameters : NULL;
-    lift_streams_of(named && named->ctx && named->ctx != call->context ? 0 : call->record.context);
+    bool elsewhere = named && named->ctx && named->ctx != call->context;
+    lift_streams_of(elsewhere || has_green_contexts ? 0 : call->record.context);
 }
+
+void pending_on_green_context(void) { has_green_contexts = true; }
 
 void pending_all_done(void) { lift_streams_of(0); }
 

@@ -6,7 +6,8 @@
 #include "races/guards.h"
 #include "record/functions.h"
 
-void pending_add(const Call *call, Guard guard);
+/* False if there is no room for another guard. */
+bool pending_add(const Call *call, Guard guard);
 void pending_on_record(const Call *call);
 void pending_on_stream_wait(const Call *call);
 
@@ -21,3 +22,5 @@ void pending_all_done(void);
 void pending_close(void);
 /* For any other work on a stream: the legacy stream passes order between the blocking ones. */
 void pending_on_work(const Call *call);
+/* From now on a wait for one context may cover others. */
+void pending_on_green_context(void);

@@ -143,11 +143,16 @@ static TorchDataPtr on_allocate_pinned(void *allocator, size_t bytes) {
     return result;
 }
 
+static void *pinned_allocator(void *library) {
+    void *(*allocator_of)(int8_t) = dlsym(library, "_ZN2at16getHostAllocatorEN3c1010DeviceTypeE");
+    void *(*until_2_7)(void) = dlsym(library, "_ZN2at4cuda23getCachingHostAllocatorEv");
+    return allocator_of ? allocator_of(CUDA_DEVICE_TYPE) : until_2_7 ? until_2_7() : NULL;
+}
+
 static void hook_pinned_allocator(void) {
     void *library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-    void *(*allocator_of)(int8_t) = library ? dlsym(library, "_ZN2at16getHostAllocatorEN3c1010DeviceTypeE") : NULL;
-    void ***allocator = allocator_of ? allocator_of(CUDA_DEVICE_TYPE) : NULL;
-    if (!allocator) return;
+    void ***allocator = library ? pinned_allocator(library) : NULL;
+    if (!allocator) return spool_note("no_pinned_pool", "PyTorch", 0);
     torch_allocate_pinned = (*allocator)[ALLOCATE_SLOT]; /* after the two destructors */
     imports_overwrite(&(*allocator)[ALLOCATE_SLOT], on_allocate_pinned);
 }

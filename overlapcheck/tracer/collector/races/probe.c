@@ -1,22 +1,16 @@
 #include "races/probe.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/spool.h"
 #include "races/blocks.h"
-#include "races/pass.h"
-#include "record/calls.h"
+#include "races/exclusive.h"
 
-enum { SLOTS = 8 << 20, BLOCK_THREADS = 256, MOST_BLOCKS = 2048, MOST_PROBES = 64, LOCK_PATIENCE_S = 10 };
+enum { SLOTS = 8 << 20, BLOCK_THREADS = 256, MOST_BLOCKS = 2048, MOST_PROBES = 64 };
 typedef enum { REMEMBER, COMPARE, SEARCH, REPORT } Phase;
 
 #define LONGEST_REGION (UINT64_C(2) << 30)
 #define LONGEST_HOST_REGION (UINT64_C(64) << 20)
-#define LEAST_PATIENCE_NS UINT64_C(20000000)
-#define LOCK_POLL_NS UINT64_C(20000000)
 
 /* probe.ptx reads this from pinned memory. A unit is the `unit_words` 4-byte words that share one hash. */
 typedef struct {
@@ -30,62 +24,15 @@ typedef struct {
     CUfunction kernel; /* null if it could not be set up */
     CUdeviceptr scratch;
     Row *rows;
-    CUevent done;
 } Probe;
 
 static const char *kernel_path;
 static Probe probes[MOST_PROBES], *current;
-/* Shared by the calls that submit work, and exclusive for a launch that is being compared. */
-static pthread_rwlock_t launch_lock = PTHREAD_RWLOCK_INITIALIZER;
-static __thread bool holds_lock;
-/* A kernel may be waiting for the host to go on, so no wait is endless, and each one given up shortens the next. */
-static _Atomic uint64_t patience_ns = UINT64_C(4000000000);
-
 void probe_configure(const char *ptx_path) { kernel_path = strdup(ptx_path); }
 
 void probe_forget_context(CUcontext context) {
     for (int i = 0; i < MOST_PROBES; i++)
         if (probes[i].context == context) probes[i].context = NULL;
-}
-
-/* When the pass ends in the middle of another thread's launch, that thread never unlocks. */
-static bool lock_launches(int (*lock)(pthread_rwlock_t *, const struct timespec *), uint64_t longest_ns) {
-    for (uint64_t until_ns = now_ns() + longest_ns; !holds_lock && races_are_on() && now_ns() < until_ns;) {
-        struct timespec until = after_ns(LOCK_POLL_NS);
-        holds_lock = lock(&launch_lock, &until) == 0;
-    }
-    return holds_lock;
-}
-
-void probe_hold_off(void) {
-    if (holds_lock || (holds_lock = pthread_rwlock_tryrdlock(&launch_lock) == 0)) return;
-    lock_launches(pthread_rwlock_timedrdlock, LOCK_PATIENCE_S * UINT64_C(1000000000));
-}
-
-void probe_leave(void) {
-    if (holds_lock) pthread_rwlock_unlock(&launch_lock);
-    holds_lock = false;
-}
-
-static bool give_up(void) {
-    if (patience_ns > LEAST_PATIENCE_NS) patience_ns = patience_ns / 2;
-    return false;
-}
-
-static bool await(CUevent event) {
-    CUresult result;
-    for (uint64_t start_ns = now_ns(); (result = driver.cuEventQuery(event)) == CUDA_ERROR_NOT_READY;) {
-        uint64_t waited_ns = now_ns() - start_ns;
-        if (waited_ns > patience_ns) return give_up();
-        if (waited_ns > 2000000) nanosleep(&(struct timespec){0, 100000}, NULL);
-    }
-    return result == CUDA_SUCCESS;
-}
-
-static bool drain(const Probe *probe) {
-    if (driver.cuCtxRecordEvent && driver.cuCtxRecordEvent(probe->context, probe->done) == CUDA_SUCCESS)
-        return await(probe->done);
-    return driver.cuCtxSynchronize() == CUDA_SUCCESS;
 }
 
 static Probe *probe_of(CUcontext context) {
@@ -96,7 +43,7 @@ static Probe *probe_of(CUcontext context) {
     }
     if (!unused) return NULL;
     *unused = (Probe){.context = context};
-    return driver.cuEventCreate(&unused->done, CU_EVENT_DISABLE_TIMING) ? NULL : unused;
+    return unused;
 }
 
 static bool load(Probe *probe) {
@@ -163,11 +110,7 @@ static bool run(const Call *call, Phase phase, size_t count) {
 }
 
 bool probe_before(const Call *call, Region *regions, size_t count) {
-    if (!call->context) return false;
-    if (!lock_launches(pthread_rwlock_timedwrlock, patience_ns)) return give_up();
-    /* Waiting for a context would invalidate a capture on any of its streams. */
-    if (calls_any_capturing() || !(current = probe_of(call->context))) return false;
-    if (!drain(current) || !load(current)) return false;
+    if (!exclusive_enter(call) || !(current = probe_of(call->context)) || !load(current)) return false;
     for (size_t i = 0; i < count; i++) {
         uint64_t bytes = readable_bytes(&regions[i], call->context), start = regions[i].address & ~UINT64_C(3);
         regions[i].compared = bytes, regions[i].change.partial = bytes < regions[i].bytes;
@@ -195,7 +138,7 @@ static void read_change(const Row *row, Region *region) {
 
 bool probe_after(const Call *call, Region *regions, size_t count) {
     if (!run(call, COMPARE, count) || !run(call, SEARCH, count) || !run(call, REPORT, count)) return false;
-    if (driver.cuEventRecord(current->done, call->stream) || !await(current->done)) return false;
+    if (!exclusive_await(call)) return false;
     for (size_t i = 0; i < count; i++) read_change(&current->rows[i], &regions[i]);
     return true;
 }

@@ -12,10 +12,7 @@ typedef struct {
 
 void probe_configure(const char *ptx_path);
 void probe_forget_context(CUcontext context);
-/* Keeps comparisons from starting until `probe_leave`. */
-void probe_hold_off(void);
-void probe_leave(void);
-/* Waits for the GPU's earlier work and remembers the regions. Either way, `probe_leave` must follow. */
+/* Waits for the GPU's earlier work and remembers the regions. Either way, `exclusive_leave` must follow. */
 bool probe_before(const Call *call, Region *regions, size_t count);
 /* Waits for the launch and fills in what changed. */
 bool probe_after(const Call *call, Region *regions, size_t count);

@@ -101,7 +101,13 @@ void calls_set_recording(bool on) { recording = on; }
 
 void calls_forget_unfinished(void) { switches++; }
 
-void calls_ignore(bool on) { this_thread.ignored = on; }
+bool calls_ignore(bool on) {
+    bool before = this_thread.ignored;
+    this_thread.ignored = on;
+    return before;
+}
+
+bool calls_are_ignored(void) { return this_thread.ignored; }
 
 bool calls_in_progress(void) { return this_thread.depth > 0; }
 

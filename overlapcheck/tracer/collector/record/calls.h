@@ -21,8 +21,9 @@ void calls_on_runtime_callback(const Callback *callback);
 void calls_set_recording(bool on);
 void calls_forget_unfinished(void);
 
-/* Brackets the collector's own CUDA calls outside a callback, so that they are not recorded. */
-void calls_ignore(bool on);
+/* Brackets the collector's own CUDA calls outside a callback, so that they are not recorded. Returns how it was. */
+bool calls_ignore(bool on);
+bool calls_are_ignored(void);
 /* This thread is inside a driver call. */
 bool calls_in_progress(void);
 bool calls_any_capturing(void);

@@ -7,6 +7,20 @@
 
 enum { DEFAULT_STREAM = UINT8_MAX };
 
+/* The parameters of functions that are newer than the headers that the collector is built with. */
+typedef struct {
+    CUdeviceptr dst, src;
+    size_t size;
+    void *attr;
+    CUstream hStream;
+} CopyWithAttributes;
+
+typedef struct {
+    void *op;
+    unsigned long long flags;
+    CUstream hStream;
+} BoxWithAttributes;
+
 /* clang-format off */
 #define AT(parameters, field) (1 + offsetof(parameters, field))
 #define STREAMLESS(parameters) 0
@@ -17,6 +31,7 @@ enum { DEFAULT_STREAM = UINT8_MAX };
 #define FOR_RACES(f, what) {#f, what, .races_only = true}
 #define ON(f, what, field) {#f, what, .stream = AT(f##_params, field)}
 #define ON_DEFAULT(f, what) {#f, what, .stream = DEFAULT_STREAM}
+#define BATCH(f, what) {#f, what, .stream = AT(f##_params, hStream), .never_waits = true}
 #define EVENT(f, what) {#f, what, .event = AT(f##_params, hEvent)}
 #define EDGE(f, what) {#f, what, .stream = AT(f##_params, hStream), .event = AT(f##_params, hEvent)}
 #define COPY(f, to, from, STREAM)                                                                                  \
@@ -45,7 +60,10 @@ static const Function FUNCTIONS[] = {
     ON_DEFAULT(cuLaunch, ROLE_OPAQUE_WORK),
     ON_DEFAULT(cuLaunchGrid, ROLE_OPAQUE_WORK),
     ON(cuLaunchGridAsync, ROLE_OPAQUE_WORK, hStream),
+    IS(cuLaunchCooperativeKernelMultiDevice, ROLE_OPAQUE_WORK),
+    IS(cuGraphLaunchWithArguments, ROLE_OPAQUE_WORK),
     ON(cuLaunchHostFunc, ROLE_HOST_FUNCTION, hStream),
+    {"cuLaunchHostFunc_v2", ROLE_HOST_FUNCTION, .stream = AT(cuLaunchHostFunc_params, hStream)}, /* it begins alike */
     ON(cuStreamAddCallback, ROLE_STREAM_CALLBACK, hStream),
     IS(cuModuleUnload, ROLE_UNLOAD),
     FOR_RACES(cuLibraryUnload, ROLE_UNLOAD),
@@ -74,10 +92,16 @@ static const Function FUNCTIONS[] = {
     ON(cuMemcpy3DAsync_v2, ROLE_COPY_3D, hStream),
     ON_DEFAULT(cuMemcpy3DPeer, ROLE_COPY_3D_PEER),
     ON(cuMemcpy3DPeerAsync, ROLE_COPY_3D_PEER, hStream),
-    ON(cuMemcpyBatchAsync, ROLE_COPY_BATCH, hStream),
-    ON(cuMemcpyBatchAsync_v2, ROLE_COPY_BATCH, hStream),
-    ON(cuMemcpy3DBatchAsync, ROLE_OPAQUE_WORK, hStream),
-    ON(cuMemcpy3DBatchAsync_v2, ROLE_OPAQUE_WORK, hStream),
+    IS(cuMemcpy_v2, ROLE_OPAQUE_WORK),
+    ON(cuMemBatchDecompressAsync, ROLE_OPAQUE_WORK, stream),
+    BATCH(cuMemcpyBatchAsync, ROLE_COPY_BATCH),
+    BATCH(cuMemcpyBatchAsync_v2, ROLE_COPY_BATCH),
+    BATCH(cuMemcpy3DBatchAsync, ROLE_COPY_BOXES),
+    BATCH(cuMemcpy3DBatchAsync_v2, ROLE_COPY_BOXES),
+    {"cuMemcpyWithAttributesAsync", ROLE_COPY, .stream = AT(CopyWithAttributes, hStream), .never_waits = true,
+     .source = AT(CopyWithAttributes, src), .destination = AT(CopyWithAttributes, dst),
+     .size = AT(CopyWithAttributes, size)},
+    {"cuMemcpy3DWithAttributesAsync", ROLE_COPY_BOX, .stream = AT(BoxWithAttributes, hStream), .never_waits = true},
 
     MEMSET(cuMemsetD8_v2, 1, SYNCHRONOUS),
     MEMSET(cuMemsetD8Async, 1, ASYNCHRONOUS),
@@ -102,7 +126,11 @@ static const Function FUNCTIONS[] = {
     ON(cuStreamQuery, ROLE_AWAIT_STREAM, hStream),
     IS(cuCtxSynchronize, ROLE_AWAIT_CONTEXT),
     IS(cuCtxSynchronize_v2, ROLE_AWAIT_CONTEXT),
-    IS(cuCtxRecordEvent, ROLE_OPAQUE_SIGNAL),
+    EVENT(cuCtxRecordEvent, ROLE_OPAQUE_SIGNAL),
+    EVENT(cuGreenCtxRecordEvent, ROLE_OPAQUE_SIGNAL),
+    IS(cuCtxWaitEvent, ROLE_PLAIN),
+    IS(cuGreenCtxWaitEvent, ROLE_PLAIN),
+    IS(cuGreenCtxCreate, ROLE_GREEN_CONTEXT),
     ON(cuStreamWaitValue32, ROLE_PLAIN, stream),
     ON(cuStreamWaitValue32_v2, ROLE_PLAIN, stream),
     ON(cuStreamWaitValue64, ROLE_PLAIN, stream),
@@ -138,14 +166,17 @@ static const Function FUNCTIONS[] = {
     IS(cuStreamBeginCapture, ROLE_BEGIN_CAPTURE),
     IS(cuStreamBeginCapture_v2, ROLE_BEGIN_CAPTURE),
     IS(cuStreamBeginCaptureToGraph, ROLE_BEGIN_CAPTURE),
+    IS(cuStreamBeginRecaptureToGraph, ROLE_BEGIN_CAPTURE),
     IS(cuStreamEndCapture, ROLE_END_CAPTURE),
     IS(cuGraphInstantiate, ROLE_INSTANTIATE),
     IS(cuGraphInstantiate_v2, ROLE_INSTANTIATE),
     IS(cuGraphInstantiateWithFlags, ROLE_INSTANTIATE),
     IS(cuGraphInstantiateWithParams, ROLE_INSTANTIATE),
+    FOR_RACES(cuTexObjectCreate, ROLE_PLAIN),
+    FOR_RACES(cuSurfObjectCreate, ROLE_PLAIN),
     FOR_RACES(cuGraphExecUpdate, ROLE_UPDATE_GRAPH),
     FOR_RACES(cuGraphExecUpdate_v2, ROLE_UPDATE_GRAPH),
-    FOR_RACES(cuGraphExecDestroy, ROLE_CHANGE_GRAPH),
+    FOR_RACES(cuGraphExecDestroy, ROLE_DESTROY_GRAPH),
     FOR_RACES(cuGraphExecNodeSetParams, ROLE_CHANGE_GRAPH),
     FOR_RACES(cuGraphExecKernelNodeSetParams, ROLE_CHANGE_GRAPH),
     FOR_RACES(cuGraphExecKernelNodeSetParams_v2, ROLE_CHANGE_GRAPH),
@@ -187,13 +218,15 @@ static const char *const DRIVER_PREFIXES[] = {
     "cuLibraryLoad",
     "cuLinkComplete",
     "cuCtxSynchronize",
-    "cuCtxRecordEvent",
-    "cuCtxWaitEvent",
+
     "cuCtxCreate",
     "cuGraphInstantiate",
     "cuGraphUpload",
     "cuIpcOpenEventHandle",
 };
+
+/* Among those, the ones that touch memory. A race pass reports them as unchecked. */
+static const char *const WORK_PREFIXES[] = {"cuLaunch", "cuMemcpy", "cuMemset"};
 
 /* Not launches: a second pair of callbacks would slow every one, and the driver sees their bad configurations. */
 static const char *const RUNTIME_PREFIXES[] = {
@@ -224,7 +257,9 @@ bool function_describe(const char *name, Function *function) {
         return true;
     }
     if (!starts_with_any(name, DRIVER_PREFIXES, COUNT(DRIVER_PREFIXES))) return false;
-    *function = (Function){.name = name, .role = strstr(name, "GraphInstantiate") ? ROLE_INSTANTIATE : ROLE_PLAIN};
+    Role role = strstr(name, "GraphInstantiate") ? ROLE_INSTANTIATE : ROLE_PLAIN;
+    *function =
+        (Function){name, .role = starts_with_any(name, WORK_PREFIXES, COUNT(WORK_PREFIXES)) ? ROLE_OPAQUE_WORK : role};
     return true;
 }
 

@@ -27,6 +27,8 @@ typedef enum {
     ROLE_INSTANTIATE,
     ROLE_UPDATE_GRAPH,
     ROLE_CHANGE_GRAPH,
+    ROLE_DESTROY_GRAPH,
+    ROLE_GREEN_CONTEXT,
     ROLE_UNLOAD,
     ROLE_ALLOC,
     ROLE_ALLOC_PITCH,
@@ -42,6 +44,8 @@ typedef enum {
     ROLE_COPY_3D,
     ROLE_COPY_3D_PEER,
     ROLE_COPY_BATCH,
+    ROLE_COPY_BOX, /* a CUDA_MEMCPY3D_BATCH_OP */
+    ROLE_COPY_BOXES,
     ROLE_MEMSET,
     ROLE_MEMSET_2D,
     ROLE_OPAQUE_WORK, /* touches memory, but its arguments are not read */
@@ -70,6 +74,7 @@ typedef struct {
     Position size;
     uint8_t element_bytes; /* a memset's size counts elements */
     BlockKind block;       /* what it allocates */
+    bool never_waits;      /* a copy that may return before it has filled pageable memory */
     bool races_only;       /* a timing run has no use for it */
     bool per_thread;       /* a null stream is the thread's own default stream */
 } Function;
