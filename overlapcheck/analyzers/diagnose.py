@@ -15,7 +15,8 @@ from overlapcheck.analyzers.pricing.timing import Review, diagnose_timing
 from overlapcheck.analyzers.pricing.verdicts import abstain, trace_caveats
 from overlapcheck.analyzers.races.evidence import draw, without_drawings
 from overlapcheck.analyzers.races.judgement import RaceProposal, Races, judge
-from overlapcheck.analyzers.races.summary import reason_not_to_clear, reason_not_to_judge, summarize
+from overlapcheck.analyzers.races.summary import reason_not_to_clear, reason_not_to_judge, summarize, unseen_sentence
+from overlapcheck.analyzers.races.unseen import find_unseen
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.analyzers.window.windows import whole_trace
 from overlapcheck.trace.communication import confirm_communication
@@ -25,6 +26,7 @@ OnModel = Callable[[Model, Sequence[Fix]], None]
 """Receives the model of each kind of step, and the proposals that are priced on it."""
 _DEFAULTS = Settings()
 _NO_RACE = Headline("Healthy", ": ", "no race was found. A race pass alone says nothing about speed.")
+_NOT_CLEARED = Headline("Inconclusive", ", because ", "the race pass did not see everything.")
 
 
 def diagnose(trace: Trace, settings: Settings = _DEFAULTS, on_model: OnModel | None = None) -> Diagnosis:
@@ -54,8 +56,18 @@ def _timing_and_safety(trace: Trace, settings: Settings, on_model: OnModel | Non
         diagnosis = replace(diagnosis, safety=without_drawings(False, withheld))
     if abstention or any(finding.severity == Severity.ERROR for finding in diagnosis.findings):
         verdict, headline = abstain(diagnosis.findings, abstention or "")
-        return replace(diagnosis, verdict=verdict, headline=headline)
-    return diagnosis
+        diagnosis = replace(diagnosis, verdict=verdict, headline=headline)
+    return diagnosis if abstention else _admitting_unseen(diagnosis)
+
+
+def _admitting_unseen(diagnosis: Diagnosis) -> Diagnosis:
+    """The verdict's first line says what was not checked. Where that could hide a race, nothing is called healthy."""
+    safety, headline = diagnosis.safety, Headline.of(diagnosis.verdict, diagnosis.headline)
+    if safety is None or not safety.unseen:
+        return diagnosis
+    if diagnosis.verdict is Verdict.HEALTHY and not safety.checked:
+        diagnosis, headline = replace(diagnosis, verdict=Verdict.INCONCLUSIVE), _NOT_CLEARED
+    return replace(diagnosis, headline=headline.followed_by(unseen_sentence(safety.unseen)))
 
 
 def _telling(on_model: OnModel | None, review: Review | None) -> Review | None:
@@ -90,6 +102,9 @@ def _with_races(diagnosis: Diagnosis, races: Races, settings: Settings, withheld
     own = [finding for finding, _ in found]
     findings = ranked([*own, *diagnosis.findings])
     drawn = {findings.index(finding): proposal.race for finding, proposal in found if proposal.race}
-    cleared = not withheld or any(finding.severity == Severity.ERROR for finding in own)
-    summary = summarize(races, own) if cleared else withheld
-    return replace(diagnosis, findings=findings, safety=draw(races, sorted(drawn.items()), cleared, summary))
+    unseen = find_unseen(races)
+    has_races = any(finding.severity == Severity.ERROR for finding in own)
+    checked = has_races or not (withheld or any(entry.may_hide_race for entry in unseen))
+    summary = summarize(races, own, unseen) if has_races or not withheld else withheld
+    safety = replace(draw(races, sorted(drawn.items()), checked, summary), unseen=unseen)
+    return replace(diagnosis, findings=findings, safety=safety)

@@ -7,6 +7,7 @@ from enum import StrEnum
 import polars as pl
 
 from overlapcheck.trace.model import Trace
+from overlapcheck.trace.unseen import UnseenReason
 
 
 class Verdict(StrEnum):
@@ -351,12 +352,23 @@ class Prediction:
     """As `Window.mean_ms`, where `time_ms` is the median."""
 
 
+@dataclass(frozen=True)
+class Unseen:
+    """What a race pass could not check, for one reason and at one place."""
+
+    reason: UnseenReason
+    count: int
+    location: Location
+    may_hide_race: bool
+    """It is unordered with work on another stream that it could conflict with."""
+
+
 @dataclass(frozen=True, eq=False)
 class Safety:
     """The evidence of a race pass. Its times belong to that pass and only give an order."""
 
     checked: bool
-    """False where dropped records withhold the verdict."""
+    """False where the verdict is withheld: the pass is incomplete, or what it did not check could hide a race."""
     summary: str
     nodes: pl.DataFrame
     """The event dependency graph: node, owner (a stream or thread), kind, label, place, time_ns, finding (or null)."""
@@ -366,6 +378,8 @@ class Safety:
     """buffer, owner, start_ns, end_ns, mode, place, finding (an index of `Diagnosis.findings` on a conflict)."""
     accesses: int = 0
     """How many were checked. `ownership` shows a few of them."""
+    unseen: tuple[Unseen, ...] = ()
+    """Those that could hide a race come first."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,6 +55,12 @@ def _by_places(memory: Memory, conflicts: Conflicts) -> list[Ints]:
     """The two places of a pair count in either order: in a loop, each is first in turn."""
     first, second = pick(memory.uses.place, conflicts.first), pick(memory.uses.place, conflicts.second)
     tier = np.maximum(conflicts.standing, Standing.LIKELY)
+    # All the nodes of a graph have its launch for their place, so the lines that they were captured from count.
+    inside = conflicts.kind == Kind.BRANCHES
+    first, second = (
+        np.where(inside, place_ids(memory.trace, pick(memory.uses.site, use)), place)
+        for use, place in ((conflicts.first, first), (conflicts.second, second))
+    )
     group = dense(conflicts.kind, tier, np.minimum(first, second), np.maximum(first, second))
     order = group_order(group)
     return np.split(order, where(changes(group[order])))[1:]
@@ -109,7 +115,9 @@ def _cause(memory: Memory, race: Race) -> Hashable:
         call = order.nodes.call[[race.misuse.wait]]
         line = place_ids(memory.trace, order.activity.calls.site[call])[0]
         return "event", race.misuse.overwrite is None, line if line >= 0 else -1 - order.activity.calls.event[call[0]]
-    if race.kind <= Kind.HOST:
+    if race.kind == Kind.BRANCHES:
+        return race.kind, uses.place[race.second], uses.site[race.second]
+    if race.kind <= Kind.HOST or race.kind == Kind.STAGED_SOURCE:
         return race.kind, _tier(race), uses.place[race.second]
     block = uses.block[race.first if race.first >= 0 else race.second]
     sites = memory.blocks.select("site", "free_site").fill_null(-1).row(int(block))

@@ -8,10 +8,12 @@ import numpy as np
 import polars as pl
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Bools, Ints, Neighbours, is_any, mask_of, pick, where
+from overlapcheck.analyzers.base.arrays import Bools, Ints, Neighbours, dense, is_any, mask_of, no_indices, pick, where
 from overlapcheck.analyzers.races.dependences import Pairs, dependences
 from overlapcheck.analyzers.races.memory import Memory, Uses
 from overlapcheck.trace.kinds import CallKind, OpKind
+
+_NO_PAIRS = Pairs(no_indices(), no_indices())
 
 
 class Kind(IntEnum):
@@ -22,6 +24,8 @@ class Kind(IntEnum):
     EARLY_FREE = 4  # a stream-ordered free
     EARLY_USE = 5  # a use of stream-ordered memory before its allocation
     AFTER_FREE = 6
+    BRANCHES = 7  # two nodes of one graph launch
+    STAGED_SOURCE = 8  # a host function fills a pageable buffer that an upload may have read at its call
 
 
 class Standing(IntEnum):
@@ -55,12 +59,15 @@ class Conflicts:
         return len(self.kind)
 
 
-def find_conflicts(memory: Memory) -> tuple[Conflicts, Pairs]:
+def find_conflicts(memory: Memory, between_branches: Pairs = _NO_PAIRS) -> tuple[Conflicts, Pairs]:
     """Also returns every dependence between streams and threads, ordered or not."""
-    uses = memory.uses
-    pairs = dependences(memory, where(~uses.pageable & ~uses.dangling & ~uses.unsure), across_chains=True)
+    pairs = dependences(memory, memory.judged, across_chains=True)
     parts = [_between_uses(memory, pairs), *_stream_ordered(memory), *_pool_frees(memory)]
     parts = [*(_unordered(memory, part) for part in parts), _after_free(memory)]
+    parts += [
+        _proven(memory, Kind.BRANCHES, between_branches),
+        _proven(memory, Kind.STAGED_SOURCE, _staged_sources(memory)),
+    ]
     conflicts = Conflicts(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Conflicts)))
     return conflicts[np.lexsort((-conflicts.before, conflicts.after))], pairs
 
@@ -102,8 +109,27 @@ def _between_uses(memory: Memory, pairs: Pairs) -> Conflicts:
     # Two kernels that change the same bytes may use atomics, and the host may poll a flag that a kernel sets.
     deliberate = uses.by_kernel[first] & (uses.by_host[second] | uses.by_kernel[second] & uses.writes[second])
     deliberate &= uses.writes[first] & (kind != Kind.REUSE)
+    deliberate &= uses.by_host[second] | ~(uses.observed[first] & uses.observed[second])
     standing = np.maximum(range_standing(uses, pairs), np.where(deliberate, Standing.LIKELY, Standing.PROVEN))
     return Conflicts(kind, standing, uses.node[first], uses.node[second], first, second)
+
+
+def _proven(memory: Memory, kind: Kind, pairs: Pairs) -> Conflicts:
+    node, count = memory.uses.node, len(pairs)
+    standing = np.full(count, Standing.PROVEN)
+    return Conflicts(np.full(count, kind), standing, node[pairs.first], node[pairs.second], pairs.first, pairs.second)
+
+
+def _staged_sources(memory: Memory) -> Pairs:
+    """The collector records a host function's write only where the function had not begun at the upload's call."""
+    uses = memory.uses
+    fills = where(pick(memory.order.activity.ops_of(OpKind.HOST_FUNCTION), uses.op, False) & ~uses.by_host)
+    reads = where(uses.pageable & ~uses.writes)
+    if not len(fills):
+        return Pairs(fills, fills)
+    buffer = dense(uses.low, memory.chain)
+    read = Neighbours(reads, buffer[reads]).after(fills, buffer[fills])
+    return Pairs(fills[read >= 0], read[read >= 0])
 
 
 def _stream_ordered(memory: Memory) -> Iterator[Conflicts]:

@@ -9,6 +9,7 @@ from overlapcheck.analyzers.base.phrases import times
 from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Location, Participant, Severity
 from overlapcheck.analyzers.proposals.proposals import Proposal, Remedy, Role
 from overlapcheck.analyzers.races import wording
+from overlapcheck.analyzers.races.branches import Branches, compare_branches
 from overlapcheck.analyzers.races.causes import Race, find_causes
 from overlapcheck.analyzers.races.conflicts import Conflicts, Kind, Standing, find_conflicts
 from overlapcheck.analyzers.races.dependences import Pairs
@@ -39,6 +40,7 @@ class Races:
     """Every dependence between streams or threads, ordered or not."""
     conflicts: Conflicts
     causes: tuple[Race, ...]
+    branches: Branches
 
     @property
     def trace(self) -> Trace:
@@ -72,7 +74,8 @@ class Races:
         block = memory.uses.block[race.first if race.first >= 0 else race.second]
         roles = ("first access", "second access") if min(race.first, race.second) >= 0 else ("access", "access")
         uses = zip(roles, (race.first, race.second), strict=True)
-        accesses = (wording.access(memory, role, use) for role, use in uses if use >= 0)
+        describe = wording.graph_access if race.kind == Kind.BRANCHES else wording.access
+        accesses = (describe(memory, role, use) for role, use in uses if use >= 0)
         return *accesses, *wording.allocation(memory, int(block))
 
     def proposal(
@@ -104,7 +107,12 @@ class Races:
         sides = [use for use in (race.first, race.second) if use >= 0]
         if not uses.exact[sides].all():
             yield "The kernel touches the data that its pointer leads to."
-        if len(sides) == 2 and race.kind == Kind.STREAMS and (uses.by_kernel & uses.writes)[sides].all():
+        if (
+            len(sides) == 2
+            and race.kind == Kind.STREAMS
+            and (uses.by_kernel & uses.writes)[sides].all()
+            and not uses.observed[sides].all()
+        ):
             yield "The kernels do not share this memory on purpose, through atomics."
         if race.kind == Kind.HOST and uses.by_kernel[race.first]:
             yield "The host is not polling a flag that the kernel sets."
@@ -116,5 +124,6 @@ class Races:
 
 def judge(trace: Trace) -> Races:
     memory = gather_memory(trace)
-    conflicts, shared = find_conflicts(memory)
-    return Races(memory, shared, conflicts, tuple(find_causes(memory, conflicts)))
+    branches = compare_branches(memory)
+    conflicts, shared = find_conflicts(memory, branches.unordered)
+    return Races(memory, shared, conflicts, tuple(find_causes(memory, conflicts)), branches)

@@ -26,8 +26,15 @@ class Uses:
     by_host: Bools
     by_kernel: Bools
     writes: Bools
+    atomic: Bools
+    observed: Bools
+    """A kernel's access that was seen, and not guessed from its arguments."""
+    graph_node: Ints
+    """From 1; 0 outside a graph, or where the node is unknown."""
+    site: Ints
+    """Of a host access, or of the call that was captured into the graph's node."""
     unsure: Bools
-    """It may be no access at all. It raises no finding, but nothing is proven beside it."""
+    """It may be no access at all, or is only a bound. It raises no finding, but nothing is proven beside it."""
     pageable: Bools
     """The host side of a pageable copy. The call has finished with it when it returns."""
     watched: Bools
@@ -75,8 +82,17 @@ class Memory:
         return self.order.chain[self.uses.node]
 
     @cached_property
+    def judged(self) -> Ints:
+        """The uses that can be one side of a race between streams, or with the host."""
+        return where(~self.uses.pageable & ~self.uses.dangling & ~self.uses.unsure)
+
+    @cached_property
     def pooled(self) -> Bools:
         return self.blocks["pooled"].to_numpy()
+
+    @cached_property
+    def pinned(self) -> Bools:
+        return self.blocks["memory"].cast(pl.String).eq_missing("pinned").to_numpy()
 
     @cached_property
     def stream_ordered(self) -> Bools:
@@ -131,7 +147,8 @@ def _ranges(accesses: pl.DataFrame, pids: pl.Series) -> pl.DataFrame:
         .with_columns(low=flat_address("address", pids), pointer=flat_address("pointer", pids))
         .with_columns(
             pl.col("exact").fill_null(False),
-            pl.col("watched").fill_null(False),
+            pl.col("watched", "atomic", "observed").fill_null(False),
+            pl.col("graph_node").fill_null(0),
             high=pl.col("low") + span,
             width=pl.when(gaps).then(width).otherwise(span),
             rows=pl.when(gaps).then(rows).otherwise(1),
@@ -140,6 +157,7 @@ def _ranges(accesses: pl.DataFrame, pids: pl.Series) -> pl.DataFrame:
             writes=pl.col("mode").eq_missing(AccessMode.WRITE),
             unsure=pl.col("mode").fill_null(AccessMode.UNKNOWN) == AccessMode.UNKNOWN,
         )
+        .with_columns(unsure=pl.col("unsure") | pl.col("observed") & ~pl.col("exact"))
     )
 
 
@@ -184,8 +202,9 @@ def _described(order: RaceOrder, uses: pl.DataFrame, blocks: pl.DataFrame) -> pl
     )
     return uses.with_columns(
         op=op,
+        site=pl.col("site").fill_null(-1),
         origin=pl.min_horizontal("pointer", "low"),
-        by_kernel=is_any(kind, *KERNELS) & ~by_host,
+        by_kernel=pl.Series(is_any(kind, *KERNELS) & ~by_host) & (pl.col("observed") | (pl.col("graph_node") == 0)),
         pageable=pageable,
         place=dense(line, kind, np.where(line < 0, name, -1), (by_host & writes).astype(np.int8)),
         routine=dense(line, kind, name),

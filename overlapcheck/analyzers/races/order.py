@@ -19,6 +19,7 @@ from overlapcheck.analyzers.base.arrays import (
     where,
 )
 from overlapcheck.analyzers.model.ordering import Edge, Edges, Nodes, Ordering, build_ordering
+from overlapcheck.analyzers.races.guarantees import further_edges, pinned_memsets, staged_downloads
 from overlapcheck.analyzers.window.activity import Activity, gather_activity
 from overlapcheck.analyzers.window.windows import whole_trace
 from overlapcheck.trace.kinds import CallKind, OpKind
@@ -112,7 +113,7 @@ class RaceOrder:
     @cached_property
     def staged(self) -> Edges:
         """A download into pageable memory has ended when its call returns."""
-        downloads = _pageable_downloads(self.activity)
+        downloads = staged_downloads(self.activity)
         return Edges.of(self.nodes.of_op[downloads], self.nodes.exit[self.activity.ops.call[downloads]], Edge.STAGING)
 
     def call_at(self, threads: pl.DataFrame, *kinds: CallKind) -> Ints:
@@ -146,10 +147,10 @@ def order_pass(trace: Trace, moments: pl.DataFrame) -> RaceOrder:
     call_of_op = pl.Series(row[len(moments) :]).gather(trace.ops["call"])
     merged = replace(trace, calls=calls[order], ops=trace.ops.with_columns(call=call_of_op))
     activity = gather_activity(merged, whole_trace(merged))
-    ordering = build_ordering(activity, mask_of(activity.ops.call[_pageable_downloads(activity)], len(activity.calls)))
+    memsets = pinned_memsets(activity)
+    holding = activity.ops.call[np.r_[staged_downloads(activity), memsets]]
+    ordering = build_ordering(activity, mask_of(holding, len(activity.calls)))
+    edges = Edges.joined([ordering.edges, *further_edges(activity, ordering, memsets)])
+    ordering = replace(ordering, edges=edges[np.argsort(edges.source, kind="stable")])
     call = inverse(activity.calls.row, len(order))[row]
     return RaceOrder(activity, ordering, call[len(moments) :], call[: len(moments)])
-
-
-def _pageable_downloads(activity: Activity) -> Ints:
-    return where(activity.ops_of(OpKind.DOWNLOAD) & activity.ops.pageable & (activity.ops.call >= 0))

@@ -119,11 +119,13 @@ def event_edge(memory: Memory, producer: int, consumer: int) -> str:
 
 
 def verb(memory: Memory, use: int) -> str:
+    if memory.uses.atomic[use]:
+        return "atomically updates"
     return "writes" if memory.uses.writes[use] else "uses" if memory.uses.unsure[use] else "reads"
 
 
-def access(memory: Memory, role: str, use: int) -> Participant:
-    uses, node = memory.uses, int(memory.uses.node[use])
+def _amount(memory: Memory, use: int) -> str:
+    uses = memory.uses
     offset = uses.low[use] - memory.blocks["low"][int(uses.block[use])] if uses.block[use] >= 0 else 0
     if uses.by_host[use]:
         amount = f"byte {offset:,}" if uses.block[use] >= 0 else "it"
@@ -131,6 +133,26 @@ def access(memory: Memory, role: str, use: int) -> Participant:
         rows = f"{uses.rows[use]:,} rows of " if uses.rows[use] > 1 else ""
         amount = f"{rows or ('' if uses.exact[use] else 'up to ')}{size(int(uses.width[use]))}"
         amount += f" from offset {size(int(offset))}" if offset else ""
+    return amount
+
+
+def graph_access(memory: Memory, role: str, use: int) -> Participant:
+    """By one node of a graph, at the line that it was captured from."""
+    uses, node = memory.uses, int(memory.uses.node[use])
+    text = f"{graph_node(memory, use)} {verb(memory, use)} {_amount(memory, use)}"
+    captured = site_location(memory.trace, int(uses.site[use]))
+    return Participant(role, text, captured if captured.file else location_of(memory, node), stream_id(memory, node))
+
+
+def graph_node(memory: Memory, use: int) -> str:
+    uses = memory.uses
+    place = at(site_location(memory.trace, int(uses.site[use])))
+    what = "kernel" if uses.by_kernel[use] else "copy"
+    return f"the {what} captured{place}" if place else f"the {what} of node {uses.graph_node[use] - 1}"
+
+
+def access(memory: Memory, role: str, use: int) -> Participant:
+    node, amount = int(memory.uses.node[use]), _amount(memory, use)
     who = titled(memory, node) if memory.order.nodes.stream[node] >= 0 else lane(memory, node)
     return step(memory, role, f"{who} {verb(memory, use)} {amount}", node)
 

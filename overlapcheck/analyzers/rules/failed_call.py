@@ -23,6 +23,8 @@ from overlapcheck.trace.model import Trace
 
 _NO_CONTEXT = [4, 201, 709]
 """What calls return while a process starts or shuts down."""
+_HANDLE_REFUSED = [800, 801]
+"""How `cuMemCreate` answers when PyTorch's expandable segments ask whether a kind of handle can be had."""
 _MOST_FINDINGS = 10
 _MEANINGS = {  # codes that the driver and the runtime API share
     1: "invalid value",
@@ -54,6 +56,8 @@ def inspect(trace: Trace, selection: Selection | None) -> Iterator[Proposal]:
     rows = (
         ~trace.calls["result"].is_in([0, NOT_READY, *_NO_CONTEXT]) & (trace.calls["kind"] != CallKind.OTHER)
     ).arg_true()
+    asks = (pl.col("name") == "cuMemCreate") & pl.col("result").is_in(_HANDLE_REFUSED)
+    rows = rows.filter(~trace.calls[rows].select(asks.fill_null(False)).to_series())
     failed = trace.calls[rows].with_columns(row=rows)
     inside = pl.lit(True) if selection is None else pl.Series(selection.instance_of(failed) >= 0)
     groups = (

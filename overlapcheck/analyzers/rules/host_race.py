@@ -9,6 +9,9 @@ alternate between two staging buffers, each with its own event.
 
 **Evidence.** Needs `overlapcheck run --races`. A wait for the copy's stream, for a later event on it or for the device
 covers the copy, and so does a query that succeeded. Pageable buffers are safe once their call has returned.
+
+An upload from pageable memory may read its source at the call. So it also races with a host function that fills that
+buffer, even one that stands before it on its stream. There the fix is to pin the buffer.
 """
 
 from collections.abc import Iterator
@@ -42,6 +45,14 @@ def check(races: Races) -> Iterator[Proposal]:
         location = touch if touch.file else wording.location_of(memory, race.before)
         remedy = Remedy(text, _example(races, race))
         yield races.proposal(race, message, remedy, location)
+    for race in races.of(Kind.STAGED_SOURCE):
+        function, upload = wording.subject(memory, race.before), wording.subject(memory, race.after)
+        message = (
+            f"{wording.sentence(upload)} reads a pageable buffer that {function} fills. "
+            "It may copy the buffer at the call, before the stream has run that function."
+        )
+        text = "Allocate the buffer as pinned memory, which the upload reads only when its stream gets to it."
+        yield races.proposal(race, message, Remedy(text), wording.location_of(memory, race.after))
 
 
 def _example(races: Races, race: Race) -> Example | None:

@@ -7,8 +7,8 @@ consumer then reads stale data, in some runs or in all of them, and the program 
 
 **Evidence.** `overlapcheck run --races` records the memory that each operation touches, and reports every pair that
 shares bytes, has a write and lacks a guaranteed order, however the timing fell. A synchronous upload from pageable
-memory counts: it can return before its data arrives, and non-blocking streams do not wait for it. Shared read-only
-data and separate slices of one allocation are no finding.
+memory counts: it can return before its data arrives, and non-blocking streams do not wait for it. Two branches of one
+graph count too. Shared read-only data, separate slices of one allocation and atomics on both sides are no finding.
 
 An ordinary trace has no kernel addresses. There this rule is `likely`, and fires only where a thread issues several
 upload, kernel and download groups on streams that no event ever joins, and they really ran out of order. A race pass
@@ -16,6 +16,7 @@ replaces that guess with its own answer.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from overlapcheck.analyzers.model.places import call_location
 from overlapcheck.analyzers.proposals.examples import example
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often
 from overlapcheck.analyzers.races import wording
+from overlapcheck.analyzers.races.causes import Race
 from overlapcheck.analyzers.races.conflicts import Kind
 from overlapcheck.analyzers.races.judgement import Races
 from overlapcheck.analyzers.rules import Lifts, Rule
@@ -55,6 +57,22 @@ def check(races: Races) -> Iterator[Proposal]:
             text += f" The next {wording.noun(memory, race.before)} must wait for {second} in the same way."
         remedy = Remedy(text, example("event-edge", races.trace.info.library))
         yield races.proposal(race, message, remedy, wording.location_of(memory, race.after))
+    yield from map(partial(_between_branches, races), races.of(Kind.BRANCHES))
+
+
+def _between_branches(races: Races, race: Race) -> Proposal:
+    memory = races.memory
+    first, second = (wording.graph_node(memory, use) for use in (race.first, race.second))
+    message = (
+        f"In {wording.subject(memory, race.after)}, {second} {wording.verb(memory, race.second)} memory that {first} "
+        f"{wording.verb(memory, race.first)}, and no edge orders their branches."
+    )
+    text = (
+        f"Add an edge between {first} and {second}. In a capture, record an event after the one that must come first, "
+        "and make the other's stream wait for it."
+    )
+    remedy = Remedy(text, example("event-edge", races.trace.info.library))
+    return races.proposal(race, message, remedy, wording.graph_access(memory, "", race.second).location)
 
 
 def propose(model: Model) -> Iterator[Proposal]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from overlapcheck import __version__
 from overlapcheck.analyzers.breakdown import break_down
-from overlapcheck.analyzers.diagnosis import DeviceSummary, Diagnosis, Finding, Location, StepKind
+from overlapcheck.analyzers.diagnosis import DeviceSummary, Diagnosis, Finding, Location, Safety, StepKind
 
 SCHEMA = 1
 _MOST_KERNELS = 50
@@ -67,7 +67,7 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
         "critical_path_ms": diagnosis.critical_path_ms,
         "top_kernels": [asdict(kernel) for kernel in break_down(diagnosis).top_kernels()[:_MOST_KERNELS]],
         "caveats": diagnosis.caveats,
-        "safety": {"checked": safety.checked, "summary": safety.summary} if safety else None,
+        "safety": _safety_data(safety) if safety else None,
         "trace": {
             "source": info.source,
             "program": info.program,
@@ -83,6 +83,11 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
 
 def _kind_data(kind: StepKind) -> dict[str, Any]:
     return {**vars(kind), "instances": kind.instances, "findings": [finding_data(found) for found in kind.findings]}
+
+
+def _safety_data(safety: Safety) -> dict[str, Any]:
+    unseen = [{**vars(entry), "location": _location(entry.location)} for entry in safety.unseen]
+    return {"checked": safety.checked, "summary": safety.summary, "unseen": unseen}
 
 
 def finding_data(finding: Finding) -> dict[str, Any]:

@@ -11,6 +11,16 @@ from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.trace.octrace import read_octrace
 
 DATA = folders.DATA / "races"
+GUESSED = [case for case in CASES if case.library in ("cpp", "cupy", "pycuda", "pytorch")]
+"""`cases.tar.xz` holds these from version 0.1.0, which guessed what kernels read."""
+SHARED_BLOCKS = {
+    "cpp-case18_padding",
+    "cupy-case18",
+    "pycuda-case18_slices",
+    "pycuda-case18_offsets",
+    "pytorch-case18",
+}
+"""Their streams write parts of one block, and a guess cannot tell that no kernel reads its neighbour's part."""
 
 
 @pytest.fixture(scope="module")
@@ -22,14 +32,15 @@ def recorded(tmp_path_factory):
     return lambda name: read_octrace(folder / f"{name}.octrace")
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", GUESSED, ids=lambda case: case.name)
 def test_a_race_is_found_at_its_lines_and_correct_code_has_no_finding(case, recorded):
-    assert mistakes(recorded(case.name), case) == []
+    assert mistakes(recorded(case.name), case, cleared=case.name not in SHARED_BLOCKS) == []
 
 
-@pytest.mark.parametrize("name", ["jax", "torch_prefetch"])
-def test_healthy_training_loops_have_no_finding(name):
-    assert mistakes(read_octrace(DATA / f"{name}.octrace")) == []
+@pytest.mark.parametrize(("name", "cleared"), [("jax", False), ("torch_prefetch", True)])
+def test_healthy_training_loops_have_no_finding(name, cleared):
+    """JAX changes its graph node by node, so its launches went unread."""
+    assert mistakes(read_octrace(DATA / f"{name}.octrace"), cleared=cleared) == []
 
 
 def test_dropped_records_withhold_the_verdict(recorded):

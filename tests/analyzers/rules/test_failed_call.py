@@ -21,3 +21,8 @@ def test_a_failed_allocation_is_a_note():
 
 def test_not_ready_is_no_failure():
     assert not failing("cudaEventQuery", 600).findings
+
+
+def test_asking_for_a_kind_of_memory_handle_is_no_failure():
+    assert not failing("cuMemCreate", 800).findings
+    assert finding(failing("cuMemCreate", 2), "failed-call").severity == "note"
