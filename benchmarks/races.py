@@ -1,4 +1,4 @@
-"""Measures the race pass: `python benchmarks/races.py [detection] [sanitizer] [slowdown]`.
+"""Measures the race pass: `python benchmarks/races.py [detection] [generated] [sanitizer] [slowdown]`.
 
 Needs a GPU, nvcc, PyCUDA, CuPy and PyTorch. Exits with status 1 if a target is missed.
 """
@@ -8,9 +8,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import races_generated
+
+from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.trace.octrace import write_octrace
 from overlapcheck.tracer.launch.record import RecordOptions, check_recordable, record_program
 
@@ -18,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from race_expectations import CASES, build_cpp, mistakes, together
 
 TRAINING = [sys.executable, str(Path(__file__).with_name("races_program.py"))]
-MOST_SLOWDOWN = 3
+MOST_SLOWDOWN, LEAST_FOUND_SHARE, PROGRAMS_PER_PROCESS = 3, 0.98, 56
 
 
 def race_pass(command, name, options, stdout=None):
@@ -36,11 +40,12 @@ def detection(options):
     runs = [(name, run) for run in range(options.runs) for name in groups if name.endswith("racy") or run == 0]
     check_recordable(TRAINING, RecordOptions(races=True))
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-        cpp_program = pool.submit(build_cpp, Path(folder))
+        files = {case.file for case in CASES if case.is_cpp}
+        built = {file: pool.submit(build_cpp, file, Path(folder)) for file in files}
 
         def judge(name, run):
             case = together(groups[name])
-            command = case.command(case.library == "cpp" and cpp_program.result())
+            command = case.command(case.is_cpp and built[case.file].result())
             recording = race_pass(command, f"{name}.{run}", options)
             return mistakes(recording.trace, case) + ["the program failed"] * bool(recording.exit_status)
 
@@ -50,6 +55,45 @@ def detection(options):
         texts = {text for wrong in own for text in wrong}
         print(f"{name:18}{len(cases)} cases, all right in {own.count([])} of {len(own)} runs", *texts, sep="\n  ")
     return not any(results)
+
+
+def generated(options):
+    """Every form of every program. A race counts as found only if an error names both of its lines."""
+    programs = [races_generated.draw(options.first_seed + index) for index in range(options.programs)]
+    batches = [
+        programs[start : start + PROGRAMS_PER_PROCESS] for start in range(0, len(programs), PROGRAMS_PER_PROCESS)
+    ]
+
+    def judge(form, batch):
+        name = f"generated-{form}-{batch[0].seed}"
+        text, marks = races_generated.write(batch, form)
+        Path(folder, f"{name}.py").write_text(text)
+        recording = race_pass([sys.executable, str(Path(folder, f"{name}.py"))], name, options)
+        diagnosis = diagnose(recording.trace)
+        return [
+            (
+                form,
+                program,
+                "failed" if recording.exit_status else races_generated.outcome(diagnosis, marks[program.seed]),
+            )
+            for program in batch
+        ]
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        runs = [pool.submit(judge, form, batch) for form in races_generated.FORMS for batch in batches]
+        results = [result for run in runs for result in run.result()]
+    counts = Counter((form, outcome) for form, _, outcome in results)
+    for (form, outcome), count in counts.items():
+        print(f"{form:6}{count:4} of {len(programs)} {outcome}")
+    for form, program, outcome in results:
+        if outcome != ("found" if form == "racy" else "cleared"):
+            print(f"  {form}, {outcome}: {program}")
+    wrong = [
+        outcome
+        for form, _, outcome in results
+        if outcome not in ("unchecked", "found" if form == "racy" else "cleared")
+    ]
+    return counts["racy", "found"] >= LEAST_FOUND_SHARE * len(programs) and not wrong
 
 
 def sanitizer(_options):
@@ -82,10 +126,12 @@ def slowdown(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (detection, sanitizer, slowdown)}
+    parts = {part.__name__: part for part in (detection, generated, sanitizer, slowdown)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--runs", type=int, default=10, help="of each program with a race")
+    parser.add_argument("--programs", type=int, default=224, help="to generate")
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=100, help="of the training loop")
     parser.add_argument("--keep", type=Path, help="a folder for the traces")
     options = parser.parse_args()

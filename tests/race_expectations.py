@@ -28,8 +28,12 @@ class Case:
     def name(self):
         return f"{self.library}-{self.function}" + "-fixed" * self.fixed
 
+    @property
+    def is_cpp(self):
+        return self.file.suffix == ".cu"
+
     def command(self, cpp_program):
-        program = [str(cpp_program)] if self.library == "cpp" else [sys.executable, str(self.file)]
+        program = [str(cpp_program)] if self.is_cpp else [sys.executable, str(self.file)]
         return [*program, self.function, *["--fixed"] * self.fixed]
 
 
@@ -57,12 +61,12 @@ def together(cases):
     return Case(cases[0].file, ",".join(case.function for case in cases), not marks, marks)
 
 
-def build_cpp(folder):
-    subprocess.run(["nvcc", "-g", "-arch=native", PROGRAMS / "with_cpp.cu", "-o", folder / "with_cpp"], check=True)
-    return folder / "with_cpp"
+def build_cpp(file, folder):
+    subprocess.run(["nvcc", "-g", "-arch=native", file, "-o", folder / file.stem], check=True)
+    return folder / file.stem
 
 
-def mistakes(trace, case=None):
+def mistakes(trace, case=None, cleared=True):
     """What is wrong with the diagnosis of a race pass. Without a case, the program is a healthy one."""
     diagnosis = diagnose(trace)
     errors = [finding for finding in diagnosis.findings if finding.severity == "error"]
@@ -70,7 +74,7 @@ def mistakes(trace, case=None):
     marks = case.marks if case else ()
     found = {(rule, line) for rule, file, line in named if case and file and file.endswith(case.file.name)}
     return [
-        *([] if diagnosis.safety.checked else [f"no verdict: {diagnosis.safety.summary}"]),
+        *([] if diagnosis.safety.checked == cleared else [f"wrong verdict: {diagnosis.safety.summary}"]),
         *(f"missed {rule} at line {line}" for rule, line in marks if (rule, line) not in found),
         *(
             f"false {f.rule} at {f.location}: {f.message}"

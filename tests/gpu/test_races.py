@@ -1,5 +1,6 @@
 """The race pass on a real GPU."""
 
+import functools
 import importlib.util
 import json
 import shutil
@@ -28,21 +29,24 @@ def race_pass(command):
 
 
 @pytest.fixture(scope="session")
-def cpp_program(tmp_path_factory):
+def build(tmp_path_factory):
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
-    return build_cpp(tmp_path_factory.mktemp("races"))
+    return functools.cache(lambda file: build_cpp(file, tmp_path_factory.mktemp("races")))
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_case(case, request):
-    if case.library != "cpp":
-        needs(case.library.replace("pytorch", "torch"))
-    command = case.command(case.library == "cpp" and request.getfixturevalue("cpp_program"))
+    if not case.is_cpp:
+        needs({"pytorch": "torch", "views": "triton"}.get(case.library, case.library))
+    command = case.command(case.is_cpp and request.getfixturevalue("build")(case.file))
     assert mistakes(race_pass(command), case) == []
 
 
-@pytest.mark.parametrize(("module", "words"), [("torch", [TRAINING, 12]), ("jax", [PROGRAMS / "healthy_jax.py"])])
+@pytest.mark.parametrize(
+    ("module", "words"),
+    [("torch", [TRAINING, 12]), ("jax", [PROGRAMS / "healthy_jax.py"]), ("triton", [PROGRAMS / "healthy_compiled.py"])],
+)
 def test_healthy_training_loops(module, words):
     needs(module)
     assert mistakes(race_pass([sys.executable, *map(str, words)])) == []
