@@ -1,65 +1,64 @@
-"""How well the predicted time matches the fixed program's, over seeded random pipelines.
+"""How well the predicted time matches the fixed program's own clock, over seeded random programs.
 
-    python benchmarks/accuracy.py record FOLDER [--seed N] [--count N]    needs a GPU and PyCUDA
-    python benchmarks/accuracy.py score FOLDER                            needs neither
+    python benchmarks/accuracy.py record FOLDER [--seed N]    needs a GPU, PyCUDA and PyTorch
+    python benchmarks/accuracy.py score FOLDER                needs none of them
 
-Each prediction sees only its own pipeline's slow form. The fixed forms run in another process.
+Each prediction sees only a recording of its own program's slow form. The fixed forms run in other processes, with no
+recorder.
 """
 
 import argparse
 import dataclasses
 import json
-import statistics
-import sys
-import tempfile
+import os
 from pathlib import Path
 
+import accuracy_loops
+import accuracy_pipelines
 import polars as pl
-from accuracy_pipelines import Pipeline, generate
+from accuracy_score import MANIFEST, score
+from turns import Player, play
 
-from overlapcheck.analyzers.settings import Calibration, Settings
 from overlapcheck.trace.model import Trace, make_trace
 from overlapcheck.trace.octrace import read_octrace, write_octrace
+from overlapcheck.tracer.launch.capture import Capture
+from overlapcheck.tracer.machine.calibration import calibrate
 
-PROGRAM = Path(__file__).with_name("accuracy_pipelines.py")
-MANIFEST = "pipelines.json"
+HERE = Path(__file__).resolve().parent
+BATCHES = {"pipelines": {}, "blocking": {"CUDA_LAUNCH_BLOCKING": "1"}}  # the slow pipelines share these two processes
 
 
-def record(folder: Path, seed: int, count: int, recorder: str) -> None:
-    from overlapcheck.tracer.machine.calibration import calibrate
+def players(seed: int, pipelines: int, loops: int, runs: int) -> list[Player]:
+    pipeline = [str(HERE / "accuracy_pipelines.py"), str(seed), str(pipelines)]
+    loop = [str(HERE / "accuracy_loops.py"), str(seed), str(loops)]
+    with_pycuda = [
+        *(Player(name, [*pipeline, "slow"], True, (), Capture(), added) for name, added in BATCHES.items()),
+        *(Player(f"alone{run}", [*pipeline, "fixed"], imports=()) for run in range(runs)),
+    ]
+    with_pytorch = [
+        *(Player(each.name, [*loop, str(at)], True) for at, each in enumerate(accuracy_loops.generate(seed, loops))),
+        *(Player(f"alone{runs + run}", loop) for run in range(runs)),
+    ]
+    return [*(with_pycuda if pipelines else ()), *(with_pytorch if loops else ())]
 
-    pipelines = generate(seed, count)
+
+def record(folder: Path, seed: int, pipelines: int, loops: int, runs: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(HERE)
+    play(players(seed, pipelines, loops, runs), folder)
     manifest = {
         "seed": seed,
         "calibrations": {name: dataclasses.asdict(rates) for name, rates in calibrate().items()},
-        "pipelines": [dataclasses.asdict(pipeline) for pipeline in pipelines],
+        "pipelines": [dataclasses.asdict(each) for each in accuracy_pipelines.generate(seed, pipelines)],
+        "loops": [dataclasses.asdict(each) for each in accuracy_loops.generate(seed, loops)],
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
-    blocking = [pipeline for pipeline in pipelines if "launch-blocking" in pipeline.faults]
-    batches = [
-        ("slow", [pipeline for pipeline in pipelines if pipeline not in blocking], {}),
-        ("slow", blocking, {"CUDA_LAUNCH_BLOCKING": "1"}),
-        ("fixed", [pipeline.fixed() for pipeline in pipelines], {}),
-    ]
-    for form, batch, environment in batches:
-        if batch:
-            trace = record_batch(batch, environment, recorder)
-            for pipeline in batch:
-                write_octrace(cut_out(trace, f"pipeline {pipeline.name}"), folder / f"{pipeline.name}-{form}.octrace")
-
-
-def record_batch(pipelines: list[Pipeline], environment: dict[str, str], recorder: str) -> Trace:
-    from overlapcheck.tracer.launch.record import RecordOptions, record_program
-
-    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
-        json.dump([dataclasses.asdict(pipeline) for pipeline in pipelines], file)
-        file.flush()
-        options = RecordOptions(recorder=recorder, environment=environment)
-        recording = record_program([sys.executable, str(PROGRAM), file.name], options)
-    if recording.exit_status:
-        raise SystemExit(f"The pipelines exited with status {recording.exit_status}.")
-    return recording.trace
+    for batch in (folder / f"{name}.octrace" for name in BATCHES):
+        if batch.exists():
+            trace = read_octrace(batch)
+            for name in trace.ranges.filter(pl.col("name").cast(pl.String).str.starts_with("pipeline"))["name"]:
+                write_octrace(cut_out(trace, name), folder / f"{name}.octrace")
+            batch.unlink()
 
 
 def cut_out(trace: Trace, range_name: str) -> Trace:
@@ -67,54 +66,9 @@ def cut_out(trace: Trace, range_name: str) -> Trace:
     start_ns, end_ns = trace.ranges.filter(pl.col("name") == range_name).select("start_ns", "end_ns").row(0)
     inside = pl.col("start_ns").is_between(start_ns, end_ns)
     tables = trace.tables()
-    tables |= {name: tables[name].filter(inside) for name in ("calls", "ops", "ranges", "overheads")}
+    tables |= {name: tables[name].filter(inside) for name in ("calls", "ops", "ranges", "overheads", "samples")}
     tables["ranges"] = tables["ranges"].filter(pl.col("name") != range_name)
     return make_trace(trace.info, **tables)
-
-
-def score(folder: Path, calibrated: bool) -> None:
-    from overlapcheck.analyzers.diagnose import diagnose
-
-    manifest = json.loads((folder / MANIFEST).read_text())
-    rates = {name: Calibration(**fields) for name, fields in manifest["calibrations"].items()}
-    settings = Settings(range="step", calibrations=rates if calibrated else {})
-    print(f"Seed {manifest['seed']} on {', '.join(rates)}, {'with' if calibrated else 'without'} calibration\n")
-    print("| # | Faults | Shape | Chunks | Streams | Threads | Slow ms | Predicted ms | Fixed ms | Error | Warnings |")
-    print("|---" * 11 + "|")
-    errors, replay_errors, false_alarms = [], [], []
-    for pipeline in (Pipeline(**fields) for fields in manifest["pipelines"]):
-        slow, fixed = (
-            diagnose(read_octrace(folder / f"{pipeline.name}-{form}.octrace"), settings) for form in ("slow", "fixed")
-        )
-        slow_ms, fixed_ms, predicted_ms = slow.window.measured_ms, fixed.window.measured_ms, slow.window.predicted_ms
-        outcome = f"none | {fixed_ms:.2f} | {slow.verdict}"
-        if predicted_ms is not None:
-            errors.append(abs(predicted_ms / fixed_ms - 1))
-            outcome = f"{predicted_ms:.2f} | {fixed_ms:.2f} | {predicted_ms / fixed_ms - 1:+.1%}"
-        if slow.window.replayed_ms is not None:
-            replay_errors.append(abs(slow.window.replayed_ms / slow_ms - 1))
-        if alarms := [rule for rule in warned_rules(fixed) if (rule, pipeline.shape) != ("host-gap", "host-bound")]:
-            false_alarms.append(f"{pipeline.name} ({', '.join(alarms)})")
-        print(
-            f"| {pipeline.name} | {', '.join(pipeline.faults)} | {pipeline.shape} "
-            f"| {pipeline.chunks} × {max(pipeline.upload_bytes, pipeline.download_bytes) >> 20} MiB "
-            f"| {pipeline.streams} | {pipeline.threads} | {slow_ms:.2f} | {outcome} | {', '.join(warned_rules(slow))} |"
-        )
-    print(f"\nPredicted {len(errors)} of {len(manifest['pipelines'])} pipelines.")
-    print(f"Prediction error: {distribution(errors)}")
-    print(f"Unedited replay error: {distribution(replay_errors)}")
-    print(f"Fixed forms with a warning: {'; '.join(false_alarms) or 'none'}")
-
-
-def warned_rules(diagnosis) -> list[str]:
-    return sorted({finding.rule for finding in diagnosis.findings if finding.severity != "note"})
-
-
-def distribution(errors: list[float]) -> str:
-    if not errors:
-        return "no figures"
-    ninetieth = sorted(errors)[-(-len(errors) * 9 // 10) - 1]
-    return f"median {statistics.median(errors):.1%}, 90th percentile {ninetieth:.1%}, worst {max(errors):.1%}"
 
 
 def main() -> None:
@@ -122,14 +76,16 @@ def main() -> None:
     parser.add_argument("action", choices=["record", "score"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--count", type=int, default=36)
-    parser.add_argument("--recorder", choices=["cupti", "events"], default="cupti")
-    parser.add_argument("--calibrated", action="store_true", help="score with the rates measured when recording")
+    parser.add_argument("--pipelines", type=int, default=24)
+    parser.add_argument("--loops", type=int, default=12)
+    parser.add_argument("--runs", type=int, default=2, help="of each form with no recorder")
+    parser.add_argument("--uncalibrated", action="store_true", help="score without the machine's copy rates")
+    parser.add_argument("--estimated", action="store_true", help="score without the steps timed after the capture")
     options = parser.parse_args()
     if options.action == "record":
-        record(options.folder, options.seed, options.count, options.recorder)
+        record(options.folder.resolve(), options.seed, options.pipelines, options.loops, options.runs)
     else:
-        score(options.folder, options.calibrated)
+        score(options.folder, not options.uncalibrated, not options.estimated)
 
 
 if __name__ == "__main__":

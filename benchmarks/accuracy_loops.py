@@ -1,7 +1,7 @@
 """Seeded PyTorch training and inference loops, each with one fault on the host, and their fixed forms.
 
-accuracy_loops.py SEED COUNT NAME    runs one slow form
-accuracy_loops.py SEED COUNT         runs every slow and fixed form in turn
+accuracy_loops.py SEED COUNT INDEX    runs one slow form
+accuracy_loops.py SEED COUNT          runs every form of each in turn
 """
 
 import dataclasses
@@ -27,7 +27,16 @@ class Loop:
     batch: int
     amount: float
     """Of the fault, around 1."""
-    fixed: bool = False
+    form: str = "slow"
+    """Or "fixed", without the fault, or "graph": that with the step in a CUDA graph, for plans that advise one."""
+
+    @property
+    def fixed(self):
+        return self.form != "slow"
+
+    def forms(self):
+        names = ["slow", "graph"] if self.fault == "launch-bound" else ["slow", "fixed", "graph"]
+        return [dataclasses.replace(self, form=name) for name in names]
 
 
 def generate(seed, count):
@@ -35,7 +44,7 @@ def generate(seed, count):
     for index in range(count):
         fault, model = FAULTS[index % len(FAULTS)], rng.choice(["mlp", "transformer", "convnet"])
         batch = rng.choice([2, 4, 8] if fault == "launch-bound" else [32, 48, 64, 96])
-        loops.append(Loop(f"{index:02}", fault, model, rng.random() < 0.6, batch, round(rng.uniform(0.5, 1.5), 2)))
+        loops.append(Loop(f"loop{index:02}", fault, model, rng.random() < 0.6, batch, round(rng.uniform(0.5, 1.5), 2)))
     return loops
 
 
@@ -91,7 +100,13 @@ def as_graph(compute, example):
     torch.cuda.synchronize()
     with torch.cuda.graph(graph):
         result = compute(example)
-    return lambda batch: graph.replay() or result
+
+    def step(batch):
+        example.copy_(batch)
+        graph.replay()
+        return result.clone()
+
+    return step
 
 
 def run(loop, stopwatch):
@@ -113,7 +128,8 @@ def run(loop, stopwatch):
             optimizer.step()
         return loss.detach()
 
-    step = as_graph(compute, data[0]) if loop.fault == "launch-bound" and loop.fixed and device == "cuda" else compute
+    graphed = loop.form == "graph" and device == "cuda"
+    step = as_graph(compute, torch.randn(loop.batch, *shape, device=device)) if graphed else compute
     gc.freeze()  # the libraries' own objects would take each collection to a tenth of a second
     heap = [[number] for number in range(round(loop.amount * 80_000) if loop.fault == "gc-pause" else 0)]
     history, snapshot = [], torch.zeros(round(loop.amount * 6e6) if loop.fault == "slow-steps" else 1)
@@ -144,8 +160,8 @@ def main():
         run(dataclasses.replace(loop, fault="none"), Stopwatch("warm-up", takes_turn=False))
     turn = wait_for_turn()
     for loop in loops:
-        run(loop, Stopwatch(f"{loop.name}-{NAME}", takes_turn=False))
-        run(dataclasses.replace(loop, fixed=True), Stopwatch(f"{loop.name}-fixed-{NAME}", takes_turn=False))
+        for each in loop.forms():
+            run(each, Stopwatch(f"{each.name}-{each.form}-{NAME}", takes_turn=False))
     return end_turn(turn)
 
 

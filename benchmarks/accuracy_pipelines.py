@@ -1,15 +1,19 @@
-"""Seeded random pipelines for `accuracy.py`. As a script, it runs the pipelines of a JSON file on the GPU."""
+"""Seeded random pipelines for `accuracy.py`.
+
+accuracy_pipelines.py SEED COUNT slow|fixed    runs each in turn; those that need CUDA_LAUNCH_BLOCKING only if it is set
+"""
 
 import hashlib
-import json
+import os
 import random
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 STREAMS = 8  # of each kind: one for every hardware queue
 MOST_BYTES = 512 << 20
+STEPS = 5
 SHAPES = ("compute-bound", "upload-bound", "download-bound", "balanced", "host-bound")
 FAULT_SETS = (
     ("early-sync",),
@@ -68,7 +72,7 @@ def generate(seed: int, count: int) -> list[Pipeline]:
         host_share = rng.uniform(1.5, 3) * threads if shape == "host-bound" else rng.choice([0, 0, 0.2])
         pipelines.append(
             Pipeline(
-                name=f"{index:02}",
+                name=f"pipeline{index:02}",
                 shape=shape,
                 faults=faults,
                 chunks=chunks,
@@ -157,14 +161,25 @@ class Machine:
 
 def main() -> None:
     import nvtx
+    from stopwatch import NAME, end_turn, report, wait_for_turn
 
+    pipelines, form = generate(int(sys.argv[1]), int(sys.argv[2])), sys.argv[3]
+    if form == "fixed":
+        pipelines = [pipeline.fixed() for pipeline in pipelines]
+    blocking = "CUDA_LAUNCH_BLOCKING" in os.environ
     machine = Machine()
-    for fields in json.loads(Path(sys.argv[1]).read_text()):
-        pipeline = Pipeline(**fields)
-        with nvtx.annotate(f"pipeline {pipeline.name}"):
-            for name in ["warmup"] + ["step"] * 5:
-                with nvtx.annotate(name):
+    turn = wait_for_turn()
+    for pipeline in (each for each in pipelines if ("launch-blocking" in each.faults) == blocking):
+        with nvtx.annotate(pipeline.name):
+            with nvtx.annotate("warmup"):
+                machine.step(pipeline)
+            start_s = time.perf_counter()
+            for _ in range(STEPS):
+                with nvtx.annotate("step"):
                     machine.step(pipeline)
+            mean_ms = (time.perf_counter() - start_s) * 1000 / STEPS
+        report(f"{pipeline.name}-{form}-{NAME}", mean_ms)
+    end_turn(turn)
 
 
 if __name__ == "__main__":

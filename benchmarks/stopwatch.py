@@ -7,8 +7,6 @@ import threading
 import time
 from pathlib import Path
 
-import torch
-
 WARM_UP, SETTLING, TIMED = 3, 5, 40  # settling drains the batches that workers made ahead while the program waited
 STEPS = WARM_UP + SETTLING + TIMED
 FOLDER, NAME = json.loads(os.environ.get("STOPWATCH", '[null, ""]'))
@@ -22,6 +20,8 @@ class Stopwatch:
         self.has_turn = threading.Event()
 
     def tick(self):
+        import torch  # here, since the pipelines take turns without it
+
         self.steps += 1
         if self.steps == WARM_UP:
             self.turn = wait_for_turn() if self.takes_turn else None
@@ -38,10 +38,14 @@ class Stopwatch:
 
     def report(self, mean_ms):
         self.has_turn.clear()
-        print(f"{self.name} mean step: {mean_ms:.3f} ms", flush=True)
-        if FOLDER:
-            Path(FOLDER, f"{self.name}.ms").write_text(str(mean_ms))
+        report(self.name, mean_ms)
         end_turn(self.turn)
+
+
+def report(name, mean_ms):
+    print(f"{name} mean step: {mean_ms:.3f} ms", flush=True)
+    if FOLDER:
+        Path(FOLDER, f"{name}.ms").write_text(str(mean_ms))
 
 
 def wait_for_turn():

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from overlapcheck.trace.octrace import write_octrace
@@ -33,6 +33,7 @@ class Player:
     recorded: bool = False
     imports: tuple = TORCH
     capture: Capture = CAPTURE
+    environment: dict = field(default_factory=dict)
 
 
 def play(players, results, limit_s=1800):
@@ -43,21 +44,24 @@ def play(players, results, limit_s=1800):
         groups = {player.imports for player in players}
         servers = [start([each for each in players if each.imports == group], folder, cupti) for group in groups]
         try:
-            overhead_ns = examine(os.environ, cupti).call_overhead_ns
             for stage, share in (("ready", 0.6), ("done", 1)):
                 while not reached(stage, players, folder) and time.monotonic() - started_s < share * limit_s:
                     time.sleep(0.1)
                 print(f"{stage} after {time.monotonic() - started_s:.0f} s", flush=True)
                 (folder / stage).touch()
             time.sleep(0.5)  # the collectors' last flush
+            whole_runs = [player for player in players if player.recorded and player.capture == Capture()]
+            while not reached("ended", whole_runs, folder) and time.monotonic() - started_s < limit_s:
+                time.sleep(0.1)
         finally:
             for server in servers:
                 with suppress(ProcessLookupError):
                     os.killpg(server.pid, signal.SIGKILL)
+        overhead_ns = examine(os.environ, cupti).call_overhead_ns
         times_ms = {path.stem: float(path.read_text()) for path in sorted(folder.glob("*.ms"))}
         (results / "times.json").write_text(json.dumps(times_ms, indent=1))
         for player in players:
-            if player.recorded and player.name in times_ms:
+            if player.recorded and (folder / f"{player.name}.done").exists():
                 trace = decode_spools(read_spools(folder / player.name), Path.cwd())
                 program = os.path.basename(player.arguments[0])
                 info = dataclasses.replace(trace.info, program=program, call_overhead_ns=overhead_ns)
@@ -68,7 +72,7 @@ def play(players, results, limit_s=1800):
 def start(players, folder, cupti):
     scripts = []
     for player in players:
-        added = {"STOPWATCH": json.dumps([str(folder), player.name])}
+        added = player.environment | {"STOPWATCH": json.dumps([str(folder), player.name])}
         if player.recorded:
             (folder / player.name).mkdir()
             added |= cupti_environment(collector_path(), cupti, folder / player.name, player.capture)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from overlapcheck.analyzers.breakdown import TopKernel, break_down
@@ -217,13 +218,16 @@ def _result(trace: Trace, settings: Settings, file: str = "the recording") -> Re
 
 
 def _of_job(study: JobStudy, base: Result) -> JobResult:
-    diagnosis = job_diagnosis(study.job, base)
-    return JobResult(**{field.name: getattr(diagnosis, field.name) for field in fields(diagnosis)}, study=study)
+    return JobResult(**_members(job_diagnosis(study.job, base)), study=study)
+
+
+def _members(diagnosis: Diagnosis) -> dict[str, Any]:
+    members = {member.name: getattr(diagnosis, member.name) for member in fields(Diagnosis)}
+    return members | {"headline": str(diagnosis.headline), "_headline": diagnosis.headline}
 
 
 def _alone(trace: Trace, settings: Settings) -> Result:
     diagnosis = diagnose(trace, settings)
     if diagnosis.timeline:
         diagnosis = replace(diagnosis, timeline=replace(diagnosis.timeline, replay=_ReplayOnDemand(trace, settings)))
-    members = {member.name: getattr(diagnosis, member.name) for member in fields(diagnosis)}
-    return Result(**members | {"headline": str(diagnosis.headline)}, _headline=diagnosis.headline)
+    return Result(**_members(diagnosis))

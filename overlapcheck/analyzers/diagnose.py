@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Headline, Severity, Verdict, Window
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Severity, Verdict, Window
+from overlapcheck.analyzers.headline import Headline
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.pricing.findings import ranked, unpriced
 from overlapcheck.analyzers.pricing.hooks import checked_fixes, inspected_fixes

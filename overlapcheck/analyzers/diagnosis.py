@@ -17,31 +17,6 @@ class Verdict(StrEnum):
     INCONCLUSIVE = "inconclusive"
 
 
-class Headline(str):
-    """A verdict's sentence that knows its two parts, so that no report has to parse it."""
-
-    label: str
-    """The verdict as the sentence words it, such as "Probably unsafe"."""
-    joint: str
-    detail: str
-
-    def __new__(cls, label: str, joint: str, detail: str) -> "Headline":
-        headline = super().__new__(cls, label + joint + detail if detail else f"{label}.")
-        headline.label, headline.joint, headline.detail = label, joint, detail
-        return headline
-
-    def __reduce__(self) -> tuple[type["Headline"], tuple[str, str, str]]:
-        return Headline, (self.label, self.joint, self.detail)
-
-    @staticmethod
-    def of(verdict: str, sentence: str) -> "Headline":
-        """A plain sentence gets the verdict as its label."""
-        return sentence if isinstance(sentence, Headline) else Headline(verdict.capitalize(), ": ", sentence)
-
-    def followed_by(self, sentence: str) -> "Headline":
-        return Headline(self.label, self.joint, f"{self.detail} {sentence}".strip())
-
-
 class Severity(StrEnum):
     NOTE = "note"
     WARNING = "warning"
@@ -254,7 +229,7 @@ class Window:
     elapsed_ms: tuple[float, ...] = ()
     """Each instance's time together with the time between it and the one before."""
     mean_ms: float | None = None
-    """The mean of `elapsed_ms`: what a stopwatch around the loop gives. Verdicts and savings follow it."""
+    """The mean of `elapsed_ms`: what a stopwatch around the recorded loop gives."""
     predicted_mean_ms: float | None = None
     predicted_mean_range_ms: tuple[float, float] | None = None
     step: str | None = None
@@ -264,6 +239,18 @@ class Window:
     other_kinds: tuple[StepKind, ...] = ()
     name: str = ""
     """What the instances are, without their number: 'range "step"' or "optimizer step"."""
+    unrecorded_ms: float | None = None
+    """`mean_ms` without what the profiler added, where that is known. Headlines and savings then follow it."""
+    predicted_unrecorded_ms: float | None = None
+    predicted_unrecorded_range_ms: tuple[float, float] | None = None
+    """Allows for the assumptions, for doubt about the profiler's cost, and for how much runs of one program differ."""
+    recording_cost_measured: bool = False
+    """Steps were also timed with tracing off. Otherwise the cost is an estimate."""
+
+    @property
+    def stopwatch_ms(self) -> float:
+        """The best figure for a step on the user's own clock. Savings are shares of it."""
+        return self.unrecorded_ms or self.mean_ms or self.measured_ms or 0
 
     @property
     def slowest(self) -> int | None:
@@ -311,6 +298,7 @@ class PlanStep:
     fix_ids: tuple[int, ...]
     predicted_ms: float
     predicted_mean_ms: float | None = None
+    predicted_unrecorded_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -350,6 +338,7 @@ class Prediction:
     """op, start_ns, end_ns, pinned (by a fix): the rows of `Timeline.ops`, in the same order."""
     mean_ms: float | None = None
     """As `Window.mean_ms`, where `time_ms` is the median."""
+    unrecorded_ms: float | None = None
 
 
 @dataclass(frozen=True)

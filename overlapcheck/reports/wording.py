@@ -13,7 +13,6 @@ from overlapcheck.analyzers.diagnosis import (
     Diagnosis,
     EngineUse,
     Finding,
-    Headline,
     Location,
     Participant,
     Severity,
@@ -21,6 +20,7 @@ from overlapcheck.analyzers.diagnosis import (
     Verdict,
     Window,
 )
+from overlapcheck.analyzers.headline import Headline
 from overlapcheck.reports.text import duration_ms, duration_pair, percent, shortened
 from overlapcheck.trace.kinds import Lack
 
@@ -29,6 +29,7 @@ _GRAVE_LACKS = (Lack.GPU_ACTIVITY, Lack.API_CALLS, Lack.EVENT_EDGES)
 _MOST_LEADING_NOTES = 2
 _SAME_SAVING_SHARE = 0.05
 _LEAST_SHOWN_SHARE = 0.05
+_LEAST_RECORDING_SHARE = 0.01
 _LIMITS = {"h2d": "uploads", "d2h": "downloads", "host": "the host"}
 
 
@@ -77,11 +78,6 @@ def timed(diagnosis: Diagnosis) -> bool:
     return not diagnosis.trace.info.race_pass and bool(diagnosis.window.measured_ms)
 
 
-def step_ms(window: Window) -> float:
-    """The time that savings are shares of."""
-    return window.mean_ms or window.measured_ms or 0
-
-
 def context(diagnosis: Diagnosis) -> list[str]:
     """The GPUs, the window, its time and how much copying is hidden."""
     window, devices = diagnosis.window, diagnosis.devices
@@ -91,10 +87,18 @@ def context(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.trace.info.race_pass:
         parts.append("race pass, not timed")
     if timed(diagnosis):
-        parts.append(duration_ms(step_ms(window)) + (" each" if window.instances > 1 else ""))
+        parts.append(
+            duration_ms(window.stopwatch_ms) + (" each" if window.instances > 1 else "") + _if_recorded(window)
+        )
         if copy_ns := sum(device.copy_busy_ns for device in devices):
             parts.append(f"{percent(sum(device.overlap_ns for device in devices), copy_ns)} of copy time hidden")
     return [shortened(part, 160) for part in parts if part]
+
+
+def _if_recorded(window: Window) -> str:
+    if window.mean_ms is None or window.mean_ms - window.stopwatch_ms < _LEAST_RECORDING_SHARE * window.mean_ms:
+        return ""
+    return f" ({duration_ms(window.mean_ms)} while recording)"
 
 
 def resource(name: str) -> str:
@@ -116,7 +120,7 @@ def saving(finding: Finding, diagnosis: Diagnosis) -> str:
     if not finding.saving_ms or finding.saving_ms <= 0 or not timed(diagnosis):
         return ""
     verb = "saves at most" if finding.saving_is_ceiling else "saves"
-    return f"{verb} {duration_ms(finding.saving_ms)} ({percent(finding.saving_ms, step_ms(diagnosis.window))})"
+    return f"{verb} {duration_ms(finding.saving_ms)} ({percent(finding.saving_ms, diagnosis.window.stopwatch_ms)})"
 
 
 def qualities(finding: Finding) -> list[str]:
@@ -158,9 +162,9 @@ def place_and_code(location: Location) -> str:
 
 def plan(diagnosis: Diagnosis) -> list[Step]:
     by_fix = {found.fix_id: found for found in diagnosis.findings}
-    steps, before_ms = [], step_ms(diagnosis.window)
+    steps, before_ms = [], diagnosis.window.stopwatch_ms
     for step in diagnosis.plan:
-        after_ms = step.predicted_mean_ms or step.predicted_ms
+        after_ms = step.predicted_unrecorded_ms or step.predicted_mean_ms or step.predicted_ms
         findings = tuple(by_fix[fix] for fix in step.fix_ids if fix in by_fix)
         steps.append(Step(findings, after_ms, max(before_ms - after_ms, 0)))
         before_ms = after_ms
@@ -184,6 +188,8 @@ def speedup(before_ms: float, after_ms: float) -> str:
 
 
 def _prediction(window: Window) -> tuple[float | None, tuple[float, float] | None]:
+    if window.predicted_unrecorded_ms is not None:
+        return window.predicted_unrecorded_ms, window.predicted_unrecorded_range_ms
     if window.predicted_mean_ms is None:
         return window.predicted_ms, window.predicted_range_ms
     return window.predicted_mean_ms, window.predicted_mean_range_ms
@@ -191,7 +197,7 @@ def _prediction(window: Window) -> tuple[float | None, tuple[float, float] | Non
 
 def outlook(diagnosis: Diagnosis) -> str | None:
     """What the fixes win together."""
-    measured_ms, (predicted_ms, range_ms) = step_ms(diagnosis.window), _prediction(diagnosis.window)
+    measured_ms, (predicted_ms, range_ms) = diagnosis.window.stopwatch_ms, _prediction(diagnosis.window)
     fixes = sum(len(by_edit(step.findings)) for step in plan(diagnosis))
     if not fixes or not measured_ms or predicted_ms is None or diagnosis.verdict is Verdict.INCONCLUSIVE:
         return None
@@ -266,9 +272,13 @@ def time_bars(diagnosis: Diagnosis) -> list[tuple[str, float, str, str]]:
     window = diagnosis.window
     times_ms, (predicted_ms, range_ms) = window.elapsed_ms or window.instance_ms, _prediction(window)
     spread = time_range((min(times_ms), max(times_ms))) if times_ms else ""
-    bars = [("Measured", step_ms(window), "measured", f"mean of {len(times_ms):,}, between {spread}" if spread else "")]
+    mean_of = f"mean of {len(times_ms):,}, between {spread}" if spread else ""
+    bars = [("Measured", window.mean_ms or window.stopwatch_ms, "measured", mean_of)]
+    if _if_recorded(window):
+        how = "from steps with tracing off" if window.recording_cost_measured else "estimated"
+        bars.append(("Unrecorded", window.stopwatch_ms, "measured", f"without the profiler's cost, {how}"))
     if outlook(diagnosis) and predicted_ms is not None:
-        remark = f"{speedup(step_ms(window), predicted_ms)} faster"
+        remark = f"{speedup(window.stopwatch_ms, predicted_ms)} faster"
         if spread := time_range(range_ms):
             remark += f", between {spread}"
         bars.append(("Predicted", predicted_ms, "predicted", remark))

@@ -181,8 +181,8 @@ def test_details_open_in_view_under_sixteen_streams(open_page):
     assert page.locator(".nsewdrag").bounding_box()["y"] + y < details["y"] < details["y"] + details["height"] <= 500
 
 
-def test_a_prediction_shows_pinned_copies_on_streams_of_their_own(shared_page):
-    page = shared_page(fft_page)
+def test_a_prediction_shows_pinned_copies_on_streams_of_their_own(open_page):
+    page = open_page(html_report(diagnosed("nsys/pycuda_baseline.octrace")))
     page.click("[data-action=streams]")
     predicted = labels(page)[labels(page).index("Predicted") :]
     assert {"new upload stream", "new download stream"} < set(predicted)
@@ -229,7 +229,7 @@ def test_migrations_close_up_inside_the_kernel_once_prefetched(open_page):
 
 def test_a_blocking_download_is_outlined_with_its_call(shared_page):
     page = shared_page(fft_page)
-    page.click("summary:has-text('blocking-copy') [data-show]")
+    page.click("summary:has-text('cupy_fft.py:32') [data-show]")
     outlines = bars(page, "evidence")
     assert {y for _, _, y in outlines} == {row_y(page, "host calls"), row_y(page, "download")}
     left, right, y = max(

@@ -18,6 +18,10 @@ class Calls:
         self._trace, spans_ns = diagnosis.trace, diagnosis.window.spans_ns
         self._instances = max(len(spans_ns), 1)
         self._span_ns = (spans_ns[0][0], max(end for _, end in spans_ns)) if spans_ns else (0, 0)
+        if diagnosis.window.other_kinds and (margins := diagnosis.window.margins) and len(self._trace.calls):
+            # The findings of every kind of step are compared, so the calls of every kind count.
+            begin_ns = self._trace.calls["start_ns"].to_numpy().min() + round(margins.startup_ms * 1e6)
+            self._span_ns = (begin_ns, begin_ns + round(margins.working_ms * 1e6))
 
     @cached_property
     def _in_window(self) -> pl.DataFrame:

@@ -68,6 +68,9 @@ def _one_by_one(ranks: Sequence[Rank], failures: Sequence[Failure]) -> Job:
         slowest.window,
         predicted_ms=longest([rank.window.predicted_ms for rank in ranks]),
         predicted_mean_ms=longest([rank.window.predicted_mean_ms for rank in ranks]),
+        unrecorded_ms=longest([rank.window.unrecorded_ms for rank in ranks]),
+        predicted_unrecorded_ms=longest([rank.window.predicted_unrecorded_ms for rank in ranks]),
+        predicted_unrecorded_range_ms=None,
     )
     return Job(
         verdict=Verdict.INCONCLUSIVE,

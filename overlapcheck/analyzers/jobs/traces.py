@@ -49,6 +49,9 @@ def as_diagnosis(job: Job, base: Diagnosis, headline: str, caveats: Sequence[str
         predicted_mean_ms=ours.predicted_mean_ms,
         predicted_range_ms=None,
         predicted_mean_range_ms=None,
+        unrecorded_ms=ours.unrecorded_ms,
+        predicted_unrecorded_ms=ours.predicted_unrecorded_ms,
+        predicted_unrecorded_range_ms=None,
     )
     return replace(
         base,
@@ -73,7 +76,7 @@ class _PlannedTimes:
     plan: tuple[PlanStep, ...]
 
     def __call__(self, fix_ids: Collection[int]) -> Prediction:
-        prediction = self.replay(())
+        prediction = replace(self.replay(()), unrecorded_ms=None)
         for step in self.plan:
             if not set(step.fix_ids) <= set(fix_ids):
                 break

@@ -177,7 +177,9 @@ def _with_prediction(job: Job, pricer: JobPricer, chosen: Sequence[JobFix]) -> J
     window = replace(
         window, mean_ms=pricer.step_ns / 1e6, predicted_ms=predicted_ms, predicted_mean_ms=predicted_mean_ms
     )
-    return replace(job, plan=plan, window=replace(window, predicted_range_ms=None, predicted_mean_range_ms=None))
+    window = replace(window, predicted_range_ms=None, predicted_mean_range_ms=None)
+    # The job's replay keeps the profiler's cost, so one rank's times without it do not belong beside the job's.
+    return replace(job, plan=plan, window=replace(window, unrecorded_ms=None, predicted_unrecorded_ms=None))
 
 
 def _caveats(job: JobReplay, step_ns: float) -> tuple[str, ...]:

@@ -94,7 +94,8 @@ def extras_of(
         saving_ns = 0 if role is Role.FACT else pricer.saving_ns(fix, warnings)
         if saving_ns >= (tuning.pricing.NOTE_SHARE if role is Role.FIX else tuning.pricing.WARNING_SHARE) * window_ns:
             ceiling, warns = role is Role.CEILING, host_bound if fix.lead.warns is None else fix.lead.warns
-            real = saving_ns - pricer.model.overhead_ns >= tuning.pricing.WARNING_SHARE * window_ns
+            profilers_ns = 0 if pricer.cost else pricer.model.overhead_ns
+            real = saving_ns - profilers_ns >= tuning.pricing.WARNING_SHARE * window_ns
             yield replace(
                 unpriced(fix, pricer.model, typical),
                 severity=Severity.WARNING if ceiling and warns and real else Severity.NOTE,

@@ -56,12 +56,12 @@ def price(pricer: Pricer, proposed: Sequence[Fix], typical: int, recorded_path: 
     proposed = _without_parts_of_slow_steps(pricer, proposed)
     candidates = _by_rule([fix for fix in proposed if fix.lead.role is Role.FIX])
     outside_the_plan = [fix for fix in proposed if fix.lead.role not in (Role.FIX, Role.REMAINDER)]
-    warnings, minor = choose_warnings(pricer, candidates, pricer.model.recorded_steps.mean_ns)
+    warnings, minor = choose_warnings(pricer, candidates, pricer.unedited_ns)
 
     path = critical_path(pricer.model, pricer.schedule(warnings)) if warnings else recorded_path
-    expected, floor = pricer.steps(warnings), _floor(pricer, warnings, Outlook.EXPECTED)
-    limit = _limit(path, floor, expected.mean_ns / 1e6)
-    ends, caveats = _best_and_worst(pricer, warnings)
+    expected, floor = pricer.as_recorded.steps(warnings), _floor(pricer, warnings, Outlook.EXPECTED)
+    limit = _limit(path, floor, pricer.time_ns(warnings) / 1e6)
+    ends, caveats = _best_and_worst(pricer.as_recorded, warnings)
     if any(callable(proposal.edit) for fix in warnings for proposal in fix.proposals):
         floor = _floor(pricer, warnings, Outlook.BEST)  # no schedule beats it under any of the assumptions
 
@@ -168,7 +168,9 @@ def _at_limit(fixes: Sequence[Fix], limit: str) -> list[Fix]:
 
 def _plan(pricer: Pricer, warnings: Sequence[Fix], floor: Floor | None) -> tuple[PlanStep, ...]:
     plan, done = [], []
-    for fixes, mean_ns in plan_steps(pricer, warnings):
+    for fixes, unrecorded_ns in plan_steps(pricer, warnings):
         done += fixes
-        plan.append(PlanStep(tuple(map(warnings.index, fixes)), _typical_ms(pricer.steps(done), floor), mean_ns / 1e6))
+        steps, fix_ids = pricer.as_recorded.steps(done), tuple(map(warnings.index, fixes))
+        unrecorded_ms = unrecorded_ns / 1e6 if pricer.cost else None
+        plan.append(PlanStep(fix_ids, _typical_ms(steps, floor), steps.mean_ns / 1e6, unrecorded_ms))
     return tuple(plan)

@@ -14,6 +14,7 @@ from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import locations
 from overlapcheck.analyzers.model.steps import Steps
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal
+from overlapcheck.analyzers.replay.recorder import RecorderCost
 from overlapcheck.analyzers.replay.replay import Edit, Schedule, replay
 from overlapcheck.analyzers.rules import Rule
 from overlapcheck.trace.kinds import OpKind
@@ -34,12 +35,24 @@ class Fix:
 
 
 class Pricer:
-    """Replays sets of fixes, each set once."""
+    """Replays sets of fixes, each set once. Where the profiler's `cost` is given, every replay leaves it out."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, cost: RecorderCost | None = None) -> None:
+        self.model, self.cost = model, cost
+        self._baseline = [cost.edit] if cost and cost.edit else []
+        self._recorded = Pricer(model) if self._baseline else None
         self._times: dict[tuple[frozenset[Proposal], Outlook], Steps] = {}
         self._edits: dict[Proposal, Edit] = {}
+
+    @property
+    def as_recorded(self) -> "Pricer":
+        """Prices on the trace's own clock."""
+        return self._recorded or self
+
+    @property
+    def unedited_ns(self) -> float:
+        """The measured mean step, less the difference of two replays, in which what the replay misses cancels."""
+        return self.model.recorded_steps.mean_ns - max(self.as_recorded.time_ns([]) - self.time_ns([]), 0)
 
     def edits(self, fixes: Iterable[Fix], outlook: Outlook = Outlook.EXPECTED) -> list[Edit]:
         proposals = [proposal for fix in fixes for proposal in fix.proposals]
@@ -48,8 +61,11 @@ class Pricer:
         self._edits.update({new: new.edit_at(outlook) for new in proposals if new not in self._edits})
         return [self._edits[proposal] for proposal in proposals]
 
+    def replay(self, edits: Sequence[Edit], outlook: Outlook) -> Schedule:
+        return replay(self.model, [*self._baseline, *edits], outlook)
+
     def schedule(self, fixes: Sequence[Fix], outlook: Outlook = Outlook.EXPECTED) -> Schedule:
-        schedule = replay(self.model, self.edits(fixes, outlook), outlook)
+        schedule = self.replay(self.edits(fixes, outlook), outlook)
         self._times[self._key(fixes, outlook)] = self.model.steps(schedule.start, schedule.end)
         return schedule
 
@@ -98,7 +114,7 @@ def throttled(pricer: Pricer, fixes: Sequence[Fix]) -> Steps | None:
         *pricer.edits(fixes, Outlook.WORST),
         Edit(scale=((model.nodes.of_op[heavy], tuning.pricing.THROTTLED_RATIO),)),
     ]
-    schedule = replay(model, edits, Outlook.WORST)
+    schedule = pricer.replay(edits, Outlook.WORST)
     return model.steps(schedule.start, schedule.end)
 
 

@@ -49,14 +49,15 @@ def build_timeline(model: Model, pricer: Pricer, fixes: Sequence[Fix], usage: Us
 
     def replay(fix_ids: Collection[int]) -> Prediction:
         chosen = [fixes[number] for number in sorted(fix_ids)]
-        schedule = pricer.schedule(chosen)
+        schedule = pricer.as_recorded.schedule(chosen)
         start, end = (_on_clock(model, times[model.nodes.of_op]) for times in (schedule.start, schedule.end))
         pinned = mask_of(np.concatenate([no_indices(), *(edit.pin for edit in pricer.edits(chosen))]), len(ops))
         steps = model.steps(schedule.start, schedule.end)
         replayed = pl.DataFrame({"op": ops.row, "start_ns": start, "end_ns": end, "pinned": pinned})
         if not faults.is_empty():
             replayed = pl.concat([replayed, _moved_faults(model, faults, start, end)])
-        return Prediction(steps.median_ns / 1e6, spans_ns(model, steps), replayed, steps.mean_ns / 1e6)
+        unrecorded_ms = pricer.time_ns(chosen) / 1e6 if pricer.cost else None
+        return Prediction(steps.median_ns / 1e6, spans_ns(model, steps), replayed, steps.mean_ns / 1e6, unrecorded_ms)
 
     critical = pl.DataFrame(
         {

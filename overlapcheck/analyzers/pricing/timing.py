@@ -19,6 +19,7 @@ from overlapcheck.analyzers.pricing.hooks import inspected_fixes, proposed_fixes
 from overlapcheck.analyzers.pricing.outcome import facts_only, price
 from overlapcheck.analyzers.pricing.pricing import Fix, Pricer
 from overlapcheck.analyzers.pricing.timeline import build_timeline, spans_ns
+from overlapcheck.analyzers.pricing.unrecorded import recording_caveats, with_unrecorded_times
 from overlapcheck.analyzers.pricing.verdicts import (
     abstain,
     conclude,
@@ -30,6 +31,7 @@ from overlapcheck.analyzers.pricing.verdicts import (
     trace_caveats,
 )
 from overlapcheck.analyzers.replay.critical_path import critical_path
+from overlapcheck.analyzers.replay.recorder import recorder_cost
 from overlapcheck.analyzers.replay.usage import measure_usage
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.analyzers.window.activity import gather_activity
@@ -83,16 +85,16 @@ def _without_work(trace: Trace, settings: Settings, selection: Selection | None,
 
 
 def _diagnose_model(model: Model, settings: Settings, review: Review | None) -> Diagnosis:
-    trace, pricer = model.trace, Pricer(model)
-    steps = model.recorded_steps
+    trace, pricer = model.trace, Pricer(model, recorder_cost(model))
+    steps, recorded = model.recorded_steps, pricer.as_recorded
     with ThreadPoolExecutor(1) as pool:
         measuring = pool.submit(measure_usage, model, steps)
-        path = critical_path(model, pricer.schedule([]), as_recorded=True)
-        window = _window(model, steps, pricer.steps([]).median_ns)
+        path = critical_path(model, recorded.schedule([]), as_recorded=True)
+        window = _window(model, steps, recorded.steps([]).median_ns)
         proposed = proposed_fixes(model, settings)
     usage = measuring.result()
     proposed = review(model, proposed) if review else proposed
-    abstention = reason_to_abstain(model, usage.devices, pricer.steps([]))
+    abstention = reason_to_abstain(model, usage.devices, recorded.steps([]))
     if abstention:
         outcome = facts_only(model, proposed, _typical(steps), path)
     else:
@@ -111,6 +113,7 @@ def _diagnose_model(model: Model, settings: Settings, review: Review | None) -> 
     if abstention:
         verdict, headline = abstain(findings, abstention)
     else:
+        window = with_unrecorded_times(window, pricer, outcome)
         limit = describe_limit(model, outcome.limit, outcome.path, findings)
         verdict, headline = conclude(findings, window, limit, outcome.remainder)
     return Diagnosis(
@@ -124,7 +127,7 @@ def _diagnose_model(model: Model, settings: Settings, review: Review | None) -> 
         plan=outcome.plan,
         floor=outcome.floor,
         critical_path_ms={resource: ns / 1e6 for resource, ns in path.mean_ns.items()},
-        caveats=(*outcome.caveats, *distortions(model, path), *trace_caveats(trace)),
+        caveats=(*outcome.caveats, *recording_caveats(window), *distortions(model), *trace_caveats(trace)),
         timeline=build_timeline(model, pricer, outcome.warnings, usage, path),
         host_samples=sample_table(model.host, steps.covered()) if len(trace.samples) else None,
     )

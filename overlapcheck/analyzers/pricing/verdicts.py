@@ -9,17 +9,8 @@ import polars as pl
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.base.phrases import counted, duration
-from overlapcheck.analyzers.diagnosis import (
-    Cause,
-    Confidence,
-    DeviceSummary,
-    Finding,
-    Headline,
-    Lane,
-    Severity,
-    Verdict,
-    Window,
-)
+from overlapcheck.analyzers.diagnosis import Cause, Confidence, DeviceSummary, Finding, Lane, Severity, Verdict, Window
+from overlapcheck.analyzers.headline import Headline
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.steps import Steps
 from overlapcheck.analyzers.replay.critical_path import CriticalPath
@@ -105,16 +96,17 @@ def conclude(
         return unsafe
     if not any(finding.severity == Severity.WARNING for finding in findings):
         return Verdict.HEALTHY, Headline("Healthy", ", ", f"limited by {limit}.").followed_by(limit.remark)
-    assert window.mean_ms is not None and window.predicted_mean_ms is not None
+    before_ms, after_ms = window.stopwatch_ms, window.predicted_unrecorded_ms or window.predicted_mean_ms
+    assert after_ms is not None
     priced = any(finding.fix_id is not None for finding in findings)
-    gain = _gain(window.mean_ms, window.predicted_mean_ms)
+    gain = _gain(before_ms, after_ms)
     if remainder is not None and remainder.saving_ms is not None:
-        at_best = _gain(window.mean_ms, window.predicted_mean_ms - remainder.saving_ms)
+        at_best = _gain(before_ms, after_ms - remainder.saving_ms)
         slow = f"a few steps are slow. With them like the others{' and the fixes in' if priced else ''}, {at_best}."
         return Verdict.FIXABLE, Headline("Fixable", ": ", slow)
     if not priced:  # only host time can warn without a price
         return Verdict.FIXABLE, Headline("Fixable on the host", ". ", limit.remark)
-    if larger := _larger_ceiling(findings, window.mean_ms - window.predicted_mean_ms):
+    if larger := _larger_ceiling(findings, before_ms - after_ms):
         most = f"{larger.rule} costs up to {duration((larger.saving_ms or 0) * 1e6)}, the most of any finding"
         return Verdict.FIXABLE, Headline("Fixable on the host", ": ", f"{most}. With the other fixes alone, {gain}.")
     return Verdict.FIXABLE, Headline("Fixable", ": ", f"{gain}, then limited by {limit}.")
@@ -216,15 +208,9 @@ def trace_caveats(trace: Trace) -> Iterator[str]:
     yield from (text for lack, text in info.lacks.items() if lack != Lack.GPU_ACTIVITY or len(trace.ops))
 
 
-def distortions(model: Model, path: CriticalPath) -> Iterator[str]:
-    """What skews the picture: the profiler's own cost, and waits on the unknown."""
-    trace, total_ns = model.trace, max(sum(path.mean_ns.values()), 1)
-    added_ns = min(model.overhead_ns, tuning.pricing.RECORDER_HOST_SHARE * path.mean_ns.get("host", 0))
-    if added_ns >= tuning.pricing.RECORDING_COST_SHARE * total_ns:
-        yield (
-            f"Profiling adds about {duration(model.call_overhead_ns)} to each submission, "
-            f"{added_ns / total_ns:.0%} of this window. Without it, fixes to host time win less."
-        )
+def distortions(model: Model) -> Iterator[str]:
+    """What skews the picture: the profiler's own work, and waits on the unknown."""
+    trace = model.trace
     start, end = (
         (trace.overheads[name] - model.activity.origin_ns).cast(pl.Float64).to_numpy()
         for name in ("start_ns", "end_ns")

@@ -15,9 +15,22 @@ from overlapcheck.analyzers.tuning import (
     model,
     pricing,
     races,
+    recorder,
     replay,
     rules,
     window,
 )
 
-__all__ = ["breakdown", "comparison", "host", "jobs", "model", "pricing", "races", "replay", "rules", "window"]
+__all__ = [
+    "breakdown",
+    "comparison",
+    "host",
+    "jobs",
+    "model",
+    "pricing",
+    "races",
+    "recorder",
+    "replay",
+    "rules",
+    "window",
+]

@@ -86,6 +86,3 @@ SERIAL_KERNELS_RATIO = 1.2
 
 RECORDING_COST_SHARE = 0.05
 """Of the window. A recorder that takes less than this changes no conclusion."""
-
-RECORDER_HOST_SHARE = 0.5
-"""Of the host's time on the critical path: the most that is put down to the recorder, whose cost is an estimate."""

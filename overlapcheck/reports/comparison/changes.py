@@ -7,7 +7,8 @@ from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.comparison import Comparison, Outcome
 from overlapcheck.analyzers.comparison.units import Basis, Extent, Unit
-from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Headline, Verdict
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Verdict
+from overlapcheck.analyzers.headline import Headline
 from overlapcheck.reports import wording
 from overlapcheck.reports.text import duration_ms, duration_pair, percent
 

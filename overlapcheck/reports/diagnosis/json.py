@@ -45,6 +45,10 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
             "mean_ms": window.mean_ms,
             "predicted_mean_ms": window.predicted_mean_ms,
             "predicted_mean_range_ms": window.predicted_mean_range_ms,
+            "unrecorded_ms": window.unrecorded_ms,
+            "predicted_unrecorded_ms": window.predicted_unrecorded_ms,
+            "predicted_unrecorded_range_ms": window.predicted_unrecorded_range_ms,
+            "recording_cost_measured": window.recording_cost_measured,
             "elapsed_ms": window.elapsed_ms,
             "slowest": window.slowest,
             "step": window.step,
@@ -60,6 +64,7 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
                 "findings": [index_of_fix[fix] for fix in step.fix_ids if fix in index_of_fix],
                 "predicted_ms": step.predicted_ms,
                 "predicted_mean_ms": step.predicted_mean_ms,
+                "predicted_unrecorded_ms": step.predicted_unrecorded_ms,
             }
             for step in diagnosis.plan
         ],

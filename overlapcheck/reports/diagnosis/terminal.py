@@ -14,7 +14,8 @@ from rich.text import Text
 from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.breakdown import break_down
 from overlapcheck.analyzers.comparison import Outcome
-from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Headline, Lane, Severity, Verdict
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Lane, Severity, Verdict
+from overlapcheck.analyzers.headline import Headline
 from overlapcheck.reports import wording
 from overlapcheck.reports.aggregation import step_spans
 from overlapcheck.reports.diagnosis import kernels

@@ -5,18 +5,21 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from overlapcheck.analyzers.base.phrases import counted, size
-from overlapcheck.analyzers.diagnosis import Confidence, Diagnosis, Headline, Severity, Verdict
+from overlapcheck.analyzers.diagnosis import Confidence, Diagnosis, Severity, Verdict
+from overlapcheck.analyzers.headline import Headline
 from overlapcheck.analyzers.jobs.job import CollectiveUse, Job, SharedFinding, Straggler
 from overlapcheck.analyzers.jobs.rank import Rank
 from overlapcheck.analyzers.jobs.traces import as_diagnosis
 from overlapcheck.analyzers.jobs.wording import MOST_NAMED, PARTS
 from overlapcheck.analyzers.jobs.wording import labels as labels
 from overlapcheck.analyzers.jobs.wording import named as named
+from overlapcheck.analyzers.rules import straggler as straggler_rule
 from overlapcheck.reports import wording
 from overlapcheck.reports.text import duration_ms, percent
 from overlapcheck.trace.skipped import skipped_caveats
 
 COLUMNS = ("Rank", "Verdict", "Step", "With fixes", "Compute", "Copies", "Idle", "Communication", "Waiting", "Exposed")
+LATE = straggler_rule.RULE.name
 BLANK = "–"
 
 
@@ -39,7 +42,7 @@ def context(job: Job) -> list[str]:
     ]
     if job.slowest.costs is not None:
         each = "each" if job.replayed and job.slowest.instances > 1 else "on the slowest"
-        parts += [job.window.description, f"{duration_ms(wording.step_ms(job.window))} {each}"]
+        parts += [job.window.description, f"{duration_ms(job.window.stopwatch_ms)} {each}"]
     return [title(job), *parts]
 
 
@@ -67,7 +70,7 @@ def headline(job: Job) -> str:
         sentence += (
             f"; {duration_ms(before_ms)} can become {duration_ms(after_ms)} ({wording.speedup(before_ms, after_ms)})"
         )
-    sentence += f"; {counted(len(job.stragglers), 'straggler')}" if job.stragglers and not job.replayed else ""
+    sentence += f"; {counted(len(job.stragglers), LATE)}" if job.stragglers and not job.replayed else ""
     return sentence + (f"; {counted(len(job.failures), 'rank')} left out." if job.failures else ".")
 
 
@@ -79,7 +82,7 @@ def rows(job: Job, ranks: Sequence[Rank]) -> list[tuple[str, ...]]:
     """The cells of `COLUMNS`."""
     late = {found.rank.identity for found in job.stragglers}
     return [
-        (label, "straggler" if rank.identity in late else _own_verdict(job, rank), *_times(job, rank))
+        (label, LATE if rank.identity in late else _own_verdict(job, rank), *_times(job, rank))
         for label, rank in zip(labels(job, ranks), ranks, strict=True)
     ]
 
@@ -93,7 +96,8 @@ def _times(job: Job, rank: Rank) -> tuple[str, ...]:
     costs, window = rank.costs, rank.window
     if costs is None:
         return (BLANK,) * len(COLUMNS[2:])
-    step, fixed = duration_ms(wording.step_ms(window)), duration_ms(window.predicted_mean_ms or wording.step_ms(window))
+    step = duration_ms(window.stopwatch_ms)
+    fixed = duration_ms(window.predicted_unrecorded_ms or window.predicted_mean_ms or window.stopwatch_ms)
     exposed = (
         f"{duration_ms(costs.exposed_communication_ms)} ({percent(costs.exposed_communication_ms, costs.step_ms)})"
     )
@@ -153,7 +157,7 @@ def saving(job: Job, shared: SharedFinding) -> str:
     if not finding.saving_ms or finding.saving_ms <= 0 or worst.costs is None:
         return ""
     verb = "saves up to" if len(shared.ranks) > 1 and not job.replayed else "saves"
-    share = percent(finding.saving_ms, wording.step_ms(job.window if job.replayed else worst.window))
+    share = percent(finding.saving_ms, (job if job.replayed else worst).window.stopwatch_ms)
     return f"{'saves at most' if finding.saving_is_ceiling else verb} {duration_ms(finding.saving_ms)} ({share})"
 
 

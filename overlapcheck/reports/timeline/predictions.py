@@ -64,7 +64,7 @@ def predictions(
         others = rows.select("track", "start_ns", "end_ns").filter(~rows["drawn"])
         made.append(
             {
-                "timeMs": prediction.mean_ms or prediction.time_ms,
+                "timeMs": prediction.unrecorded_ms or prediction.mean_ms or prediction.time_ms,
                 "steps": shifted(elapsed_spans(spans, steps_before), origin_ns),
                 "ops": {**timed_columns(detailed, origin_ns, "pinned"), "op": [op_index[op] for op in detailed["op"]]},
                 "otherOps": busy_shares(others, "track", bins, origin_ns),

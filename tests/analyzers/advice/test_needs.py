@@ -19,7 +19,7 @@ def reading(*lines, file="program.py", size=4, between=lambda p: None):
 
 
 def only_advice(diagnosis):
-    (found,) = [found for found in diagnosis.findings if found.rule != "host-gap"]
+    (found,) = [found for found in diagnosis.findings if found.rule not in ("host-gap", "exposed-communication")]
     assert (found.rule, found.severity, found.fix_id, found.example) == ("early-sync", "note", None, None)
     assert found.fix.startswith("Keep this wait")
     return found.fix

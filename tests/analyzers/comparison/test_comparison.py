@@ -50,8 +50,9 @@ def test_a_slowdown_at_the_limit_passes():
 
 def test_a_partial_fix_is_held_against_its_own_prediction():
     before = recorded(BASELINE)
-    comparison = compare(before, replace(recorded(FAST), findings=before.findings[1:]))
-    assert comparison.predicted_ms == before.timeline.replay([before.findings[0].fix_id]).time_ms
+    comparison = compare(before, replace(recorded(FAST), findings=before.findings[2:]))
+    pinning = [found.fix_id for found in before.findings if found.rule == "pageable-copy"]
+    assert comparison.predicted_ms == before.timeline.replay(pinning).time_ms
     assert comparison.predicted_ms > before.window.predicted_ms
 
 

@@ -133,24 +133,6 @@ def test_waiting_a_little_for_work_from_outside_is_not_named():
         assert ("outside the window" in describe_limit(model, "compute", path, ()).remark) == named
 
 
-def launching(p, gap_ms):
-    """Recording costs 4 µs a launch."""
-    p.info["call_overhead_ns"] = 4000
-    for _ in range(50):
-        p.host(gap_ms), p.kernel(0.001)
-
-
-@pins("pricing.RECORDING_COST_SHARE")
-def test_a_small_cost_of_recording_is_not_mentioned():
-    assert "Profiling adds" in caveats(launching, 0.04) and not caveats(launching, 0.15)
-
-
-@pins("pricing.RECORDER_HOST_SHARE")
-def test_the_recorder_is_never_blamed_for_all_the_hosts_time():
-    percent = int(caveats(launching, 0.001).partition("%")[0].rpartition(" ")[2])
-    assert 30 < percent < 70
-
-
 @pins("pricing.TYPICAL_STEP_SHARE")
 def test_the_typical_step_is_an_early_one_near_the_median():
     p = Program()

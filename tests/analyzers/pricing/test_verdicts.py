@@ -58,15 +58,6 @@ def test_half_a_trace_is_inconclusive(kept, reason):
     assert reason in diagnosis.headline
 
 
-def test_the_profilers_own_cost_is_mentioned_only_where_it_matters():
-    p = Program(call_ms=0.01, call_overhead_ns=4000)
-    for _ in p.steps():
-        for _ in range(100):
-            p.kernel(0.001)
-    assert any("Profiling adds about 4.00 µs" in caveat for caveat in p.diagnose().caveats)
-    assert not serial(call_overhead_ns=4000).diagnose().caveats
-
-
 def test_an_ignored_rule_leaves_the_prediction():
     diagnosis = serial().diagnose(ignore=frozenset({"early-sync"}))
     assert (raised(diagnosis), diagnosis.window.predicted_ms) == (set(), diagnosis.window.replayed_ms)
@@ -86,7 +77,9 @@ def test_exposed_communication_is_named():
     p = Program()
     for _ in p.steps():
         p.kernel(6), p.op("cuLaunchKernel", "communication", 4, 1, None, name="ncclAllReduce")
-    assert p.diagnose().headline.endswith("Communication that no kernel hides takes 40% of the time.")
+    assert p.diagnose().headline.endswith("see exposed-communication.")
+    without_the_rule = p.diagnose(ignore=frozenset({"exposed-communication"}))
+    assert without_the_rule.headline.endswith("Communication that no kernel hides takes 40% of the time.")
 
 
 def test_waiting_for_work_from_outside_the_window_is_named():

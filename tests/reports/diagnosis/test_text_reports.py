@@ -12,7 +12,8 @@ from reportcases import AWKWARD, BASELINE, FAST, SLOW, awkward, inconclusive, ra
 
 from overlapcheck.analyzers.comparison import compare
 from overlapcheck.analyzers.diagnose import diagnose
-from overlapcheck.analyzers.diagnosis import Headline, Location, Severity, Verdict
+from overlapcheck.analyzers.diagnosis import Location, Severity, Verdict
+from overlapcheck.analyzers.headline import Headline
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.reports.comparison.html import html_comparison
 from overlapcheck.reports.comparison.json import json_comparison

@@ -14,6 +14,7 @@ from overlapcheck.tracer.importers.inference import infer_waits
 from overlapcheck.tracer.importers.nsys.activity import COPY_NAMES
 from overlapcheck.tracer.importers.nsys.numbers import SIZE_UNITS, TIME_UNITS, Numbers, read_numbers
 from overlapcheck.tracer.importers.nsys.sheets import Sheet, Timeline
+from overlapcheck.tracer.importers.profilers import NSYS_CALL_OVERHEAD_NS
 
 _USE_SQLITE = "Pass the report itself, or the result of `nsys export --type sqlite`."
 _REMEDIES = {
@@ -64,7 +65,12 @@ def read_stats(sheets: Sequence[Sheet]) -> Trace:
         ops = ops.with_columns(pid=ranges["pid"][0])
     if gpu and TIME_UNITS[gpu.sheet.units["start"]] > 1:
         notices.append("The report's times are rounded. Write it again with `nsys stats --timeunit nsec`.")
-    info = TraceInfo("nsys stats report", lacks={} if gpu else {Lack.GPU_ACTIVITY: _NO_GPU_TRACE}, notices=(*notices,))
+    info = TraceInfo(
+        "nsys stats report",
+        lacks={} if gpu else {Lack.GPU_ACTIVITY: _NO_GPU_TRACE},
+        notices=(*notices,),
+        call_overhead_ns=NSYS_CALL_OVERHEAD_NS,
+    )
     tables = {"calls": calls, "ops": ops, "ranges": ranges, "devices": devices, "streams": legacy_streams(calls, ops)}
     return assemble(info, _REMEDIES, tables)
 

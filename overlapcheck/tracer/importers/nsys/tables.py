@@ -15,6 +15,7 @@ from overlapcheck.tracer.importers.nsys.export import Export
 from overlapcheck.tracer.importers.nsys.host import GIL_DOMAIN, host_tables
 from overlapcheck.tracer.importers.nsys.ids import Strings, pid_of, tid_of
 from overlapcheck.tracer.importers.nsys.target import read_devices, read_streams
+from overlapcheck.tracer.importers.profilers import NSYS_CALL_OVERHEAD_NS
 
 REMEDIES = {
     Lack.GPU_ACTIVITY: (
@@ -143,5 +144,6 @@ def _info(export: Export, form: str) -> TraceInfo:
         source=f"nsys {version[0]} {form}" if version else f"nsys {form}",
         cuda_environment=environment,
         dropped_records=dropped,
+        call_overhead_ns=NSYS_CALL_OVERHEAD_NS,
         notices=(cut_off,) if unfinished else (),
     )

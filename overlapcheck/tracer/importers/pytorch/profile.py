@@ -17,6 +17,7 @@ from overlapcheck.tracer.importers.assemble import (
 )
 from overlapcheck.tracer.importers.by_name import by_name, classify_calls, copy_kind, host_memory
 from overlapcheck.tracer.importers.inference import infer_waits
+from overlapcheck.tracer.importers.profilers import PYTORCH_CALL_OVERHEAD_NS
 from overlapcheck.tracer.importers.pytorch.collectives import collectives_table
 from overlapcheck.tracer.importers.pytorch.cut import keep_whole_part
 from overlapcheck.tracer.importers.pytorch.events import integers, read_events, texts
@@ -92,7 +93,12 @@ def read_pytorch(source: Source) -> Trace:
         notices.append(f"The trace names no source for {inferred:,} event waits; each was inferred from the calls.")
     rank, world_size = (_of_job(events.metadata, key) for key in ("rank", "world_size"))
     info = TraceInfo(
-        "PyTorch profiler", library=Library.PYTORCH, rank=rank, world_size=world_size, notices=tuple(notices)
+        "PyTorch profiler",
+        library=Library.PYTORCH,
+        rank=rank,
+        world_size=world_size,
+        notices=tuple(notices),
+        call_overhead_ns=PYTORCH_CALL_OVERHEAD_NS,
     )
     if events.cut_short:
         lacks = {Lack.GPU_ACTIVITY: _CUT_TOO_EARLY} if events.lost_events and ops.is_empty() else {}

@@ -1,0 +1,49 @@
+"""The times that the user's own clock will show, with no profiler: before the fixes and after them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.phrases import duration
+from overlapcheck.analyzers.diagnosis import Window
+from overlapcheck.analyzers.pricing.outcome import Outcome
+from overlapcheck.analyzers.pricing.pricing import Pricer
+
+
+def with_unrecorded_times(window: Window, pricer: Pricer, outcome: Outcome) -> Window:
+    """For a window whose replay can be trusted."""
+    cost, recorded_ms = pricer.cost, outcome.predicted_mean_ms
+    if cost is None or recorded_ms is None:
+        return window
+    predicted_ms = pricer.time_ns(outcome.warnings) / 1e6
+    best_ms, worst_ms = outcome.predicted_mean_range_ms or (recorded_ms, recorded_ms)
+    doubt_ms = _variation_share(outcome) * predicted_ms + cost.doubt_share * abs(recorded_ms - predicted_ms)
+    floor_ms = min(outcome.floor.time_ms if outcome.floor else 0, predicted_ms)
+    least_ms = max(predicted_ms - (recorded_ms - best_ms) - doubt_ms, floor_ms)
+    return replace(
+        window,
+        unrecorded_ms=pricer.unedited_ns / 1e6,
+        predicted_unrecorded_ms=predicted_ms,
+        predicted_unrecorded_range_ms=(least_ms, predicted_ms + (worst_ms - recorded_ms) + doubt_ms),
+        recording_cost_measured=cost.measured,
+    )
+
+
+def _variation_share(outcome: Outcome) -> float:
+    """How much runs of the fixed program will differ. A host's speed varies more than a GPU's."""
+    on_host = outcome.path.mean_ns.get("host", 0) / max(sum(outcome.path.mean_ns.values()), 1)
+    return on_host * tuning.recorder.HOST_VARIATION_SHARE + (1 - on_host) * tuning.recorder.GPU_VARIATION_SHARE
+
+
+def recording_caveats(window: Window) -> Iterator[str]:
+    if window.unrecorded_ms is None or window.mean_ms is None:
+        return
+    added_ms = window.mean_ms - window.unrecorded_ms
+    if added_ms < tuning.pricing.RECORDING_COST_SHARE * window.mean_ms:
+        return
+    cost = f"{duration(added_ms * 1e6)} ({added_ms / window.unrecorded_ms:.0%})"
+    rest = "Headlines and savings leave that out; timelines show the recording."
+    if window.recording_cost_measured:
+        yield f"Recording added {cost} to a step, measured against steps with tracing off. {rest}"
+    else:
+        yield f"Profiling added an estimated {cost}. {rest} `overlapcheck run --steps N` can measure it."

@@ -1,0 +1,29 @@
+"""Thresholds for taking the profiler's own cost out of a trace."""
+
+BARE_LAUNCH_NS = 11_000.0
+"""A profiler slows a model's dispatch as much as it slows launches of this length in a tight loop. Its code and data
+are cold in a real step, and it cools the program's. Fitted to transformer and ResNet steps under two profilers."""
+COLDEST_CALL_RATIO = 5.0
+"""To the cost in a tight loop. Where calls are further apart than that explains, the rest is the program's own work."""
+MOST_DISPATCH_SHARE = 0.5
+"""No profiler was measured to more than double the time that the host takes to dispatch work."""
+GRAPH_NODE_NS = 550.0
+"""What timing a graph's node adds to it on an H100: a graph of 80 took 262 µs so, and 219 µs timed whole."""
+NEGLIGIBLE_STEP_SHARE = 0.002
+"""A cost below this stays in, which spares replays. Even after a fivefold gain it is 1% of the step."""
+
+FEWEST_LAPS = 5
+"""With fewer steps on either side of the capture's end, their scatter is unknown."""
+CLEAR_DIFFERENCE_ERRORS = 2.5
+"""Standard errors by which traced steps must be slower for the difference to count. Long steps bury it in noise."""
+DRIFT_SHARE = 0.02
+"""The least standard error, as a share of the step. A host's speed drifts by more than steps in a row show."""
+
+ESTIMATE_DOUBT_SHARE = 0.5
+"""Of an estimated cost. nsys added between 23% and 56% to one kind of step."""
+MEASUREMENT_DOUBT_SHARE = 0.2
+"""Of a cost that was measured on a few dozen steps."""
+HOST_VARIATION_SHARE = 0.12
+"""Of the host's time on the critical path. Runs of one host-bound program lie within 20 to 25% of each other."""
+GPU_VARIATION_SHARE = 0.03
+"""Of the rest of the step. Clocks and the timing of kernels move a GPU-bound step by this much."""
