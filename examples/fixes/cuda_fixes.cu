@@ -243,6 +243,7 @@ CASE(event_edge, timed, "broad-sync") {
     cudaEvent_t done = new_event();
     auto slow = [=] {
         for (int i = 0; i < chunks; i++) {
+            spin(0.7);
             cudaMemcpyAsync(x[i], host[i], bytes, up, producer);
             cudaDeviceSynchronize();
             work(x[i], x[i], consumer);
@@ -251,6 +252,7 @@ CASE(event_edge, timed, "broad-sync") {
     };
     auto fixed = [=] {
         for (int i = 0; i < chunks; i++) {
+            spin(0.7);
             cudaMemcpyAsync(x[i], host[i], bytes, up, producer);
             // example: event-edge record-first
             cudaEventRecord(done, producer);      // first, after the producer's work

@@ -196,6 +196,7 @@ def event_edge():
     def slow():
         outputs = []
         for chunk, x in zip(chunks, inputs, strict=True):
+            spin(0.7)
             x.set(chunk, producer)
             cp.cuda.Device().synchronize()
             with consumer:
@@ -205,6 +206,7 @@ def event_edge():
     def fixed():
         outputs = []
         for chunk, x in zip(chunks, inputs, strict=True):
+            spin(0.7)
             x.set(chunk, producer)
             # example: event-edge
             consumer.wait_event(producer.record())  # after the producer's work, before the consumer's

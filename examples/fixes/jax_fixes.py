@@ -39,8 +39,8 @@ def jit():
 
 @case("early-sync")
 def keep_on_gpu():
-    batches = [jnp.full(1 << 24, i, jnp.float32) for i in range(6)]
-    loss = jax.jit(lambda x: jax.lax.fori_loop(0, 200, lambda _, y: jnp.sin(y), x, unroll=True).mean())
+    batches = [jnp.full((4096, 4096), i / 8192, jnp.float32) for i in range(6)]
+    loss = jax.jit(lambda x: jnp.tanh(x @ x @ x).mean())
 
     def step(batch):
         spin(0.5)

@@ -26,7 +26,9 @@ def on_host(empty=cuda.pagelocked_empty, count=CHUNKS, size=N):
 
 
 def on_gpu(count=CHUNKS, size=N):
-    return [cuda.to_device(np.full(size, i, np.float32)) for i in range(count)]
+    buffers = [cuda.to_device(np.full(size, i, np.float32)) for i in range(count)]
+    cuda.Context.synchronize()  # an upload from pageable memory can return before its data arrives
+    return buffers
 
 
 def to_host(result):
@@ -261,6 +263,7 @@ def event_edge():
 
     def slow():
         for chunk, x in zip(chunks, buffers, strict=True):
+            spin(0.7)
             cuda.memcpy_htod_async(x, chunk, producer)
             cuda.Context.synchronize()
             work(x, consumer)
@@ -272,6 +275,7 @@ def event_edge():
 
     def fixed():
         for chunk, x in zip(chunks, buffers, strict=True):
+            spin(0.7)
             cuda.memcpy_htod_async(x, chunk, producer)
             # example: event-edge record-first
             done.record(producer)  # first, after the producer's work

@@ -6,7 +6,7 @@ from torch.utils.data import DataLoader
 from with_torch import BATCHES, SHAPE, main, model, on_gpu, on_host
 
 
-@case("pageable-copy", "blocking-copy")
+@case("pageable-copy")
 def pinned_upload():
     batches = pageable = on_host()
     # example: pinned-upload

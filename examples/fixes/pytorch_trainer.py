@@ -41,7 +41,7 @@ def train(initial, arguments_with, steps):
     return [trainer.model.layers[-1].weight[0].detach().clone()]
 
 
-@case("early-sync", "blocking-copy", own_loop=True)
+@case("early-sync", own_loop=True)
 def no_waits():
     model = Regression(2048, 4, repeats=512)
 

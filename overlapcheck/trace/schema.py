@@ -109,6 +109,7 @@ SITES: Columns = {  # where calls were made
     "library_frame": _TEXT,  # the library function that made the call for the user's line
     "operator": _TEXT,  # a PyTorch operator's name
     "upload_source": pl.Enum(UploadSource),
+    "in_model": pl.Boolean(),  # inside a PyTorch module's forward pass, or a backward pass; null without Python stacks
 }
 
 THREADS: Columns = {"pid": _INT, "tid": _LONG, "name": _TEXT}

@@ -4,24 +4,47 @@ import numpy as np
 
 from overlapcheck.analyzers.advice import statements
 from overlapcheck.analyzers.advice.scene import Framework, Scene, frameworks_in, scene_of
-from overlapcheck.analyzers.base.arrays import mask_of, pick, where
+from overlapcheck.analyzers.base.arrays import Bools, mask_of, pick, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import locations
 from overlapcheck.analyzers.proposals.examples import example
 from overlapcheck.analyzers.proposals.proposals import Remedy
 from overlapcheck.analyzers.window.activity import MEMORY_CALLS, WAITS
-from overlapcheck.trace.kinds import Library, OpKind
+from overlapcheck.trace.kinds import CallKind, Library, OpKind
 
 _MOST_NAMED = 3
 _COMPILES = "The first steps then compile, which can take a minute, and each new shape compiles again."
 _CAPTURE = "Capture the launches once in a CUDA graph and replay that, or fuse the kernels. Shapes must stay fixed."
+_ALREADY = (
+    "The model runs as a graph already, and these launches are the framework's own, around it. Give each step more "
+    "work, such as a larger batch, or capture the whole step in a loop of your own."
+)
+_COMPILES_THE_MODEL = (Framework.GENERATE, Framework.TRAINER, Framework.LIGHTNING)
+
+
+def compiles_only_the_model(model: Model) -> bool:
+    """The framework's option puts the model in a graph, but not the loop around it, with its sampling or optimizer."""
+    return any(framework in _COMPILES_THE_MODEL for framework in frameworks_in(model))
+
+
+def in_model(model: Model) -> Bools:
+    """By call. Where the trace does not say, it counts as inside."""
+    return pick(model.trace.sites["in_model"].fill_null(True).to_numpy(), model.calls.site, True)
+
+
+def has_its_graph(model: Model) -> bool:
+    """The framework's option is set."""
+    launches = model.calls_in_window(model.activity.calls_of(CallKind.GRAPH_LAUNCH) & in_model(model))
+    return compiles_only_the_model(model) and len(launches) >= model.instances
 
 
 def graph_remedy(model: Model, launches: CallIds) -> Remedy:
     scene, frameworks = scene_of(model, launches), frameworks_in(model)
     if (scene.place.library_frame or "").endswith("zero_grad"):
         return Remedy("Call `zero_grad(set_to_none=True)`, which launches nothing, in place of a kernel a parameter.")
+    if has_its_graph(model):
+        return Remedy(_ALREADY)
     if Framework.GENERATE in frameworks:
         return Remedy(
             f"Give `generate()` a static cache, with which it compiles its decoding step into a graph. {_COMPILES}",

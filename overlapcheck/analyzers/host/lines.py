@@ -41,6 +41,12 @@ class Profile:
         """Of the time, with such a frame on the stack."""
         return float(self.time_ns[self.host.stacks.includes(test)].sum() / max(self.total_ns, 1))
 
+    def share_below_the_user(self, test: pl.Expr) -> float:
+        """The same, but not where that frame has called back into the user's code, as an optimizer calls a closure."""
+        stacks = self.host.stacks
+        below = stacks.innermost(stacks.matches(test)) > stacks.users_frame
+        return float(self.time_ns[below].sum() / max(self.total_ns, 1))
+
     def lines(self) -> tuple[HostFrame, ...]:
         """The lines that took most of the time, the heaviest first."""
         rows = self._by_line().filter(pl.col("time_ns") >= tuning.host.NAMED_LINE_SHARE * self.total_ns)

@@ -1,4 +1,5 @@
-"""What ties streams together although CUDA promises no order: hardware queues, and copy engines that keep order."""
+"""What ties streams together although CUDA promises no order: hardware queues, copy engines that keep order, and the
+one thread that runs host functions."""
 
 import numpy as np
 
@@ -32,6 +33,19 @@ def named_queue_edges(activity: Activity, ordering: Ordering) -> TimedEdges:
     ahead = pick(kernels, previous_in_group(channel))
     shared = (ahead >= 0) & (ops.stream[ahead] != ops.stream[kernels]) & (ops.start[ahead] <= ops.start[kernels])
     return TimedEdges.of(node[ahead[shared]], node[kernels[shared]], Edge.QUEUE, from_start=True)
+
+
+def host_function_edges(activity: Activity, ordering: Ordering, readiness: Readiness) -> TimedEdges:
+    """The driver runs a process's host functions one at a time, in the order in which they become ready."""
+    ops = activity.ops
+    functions = where(activity.ops_of(OpKind.HOST_FUNCTION))
+    ahead = np.full(len(ops), -1, np.int32)
+    ahead[functions] = pick(functions, previous_in_group(ops.process[functions]))
+    freed_at = pick(ops.end, ahead[functions], -np.inf)
+    handover_ns = ops.start[functions] - freed_at
+    queued = (readiness.ready[functions] < freed_at) & (handover_ns >= 0)
+    queued &= handover_ns < tuning.rules.HOST_FUNCTION_HANDOVER_NS
+    return edges_from_ahead(activity, ordering, ahead, functions[queued], Edge.ENGINE)
 
 
 def hidden_blocker_edges(

@@ -15,7 +15,7 @@ _MOST_PLACES = 6
 def site_location(trace: Trace, site: int | None) -> Location:
     if site is None or site < 0:
         return Location()
-    return Location(**trace.sites.drop("upload_source").row(site, named=True))
+    return Location(**trace.sites.drop("upload_source", "in_model").row(site, named=True))
 
 
 def call_location(trace: Trace, row: int) -> Location:

@@ -18,7 +18,7 @@ from overlapcheck.analyzers.model.engine_turns import (
     recorded_turn_edges,
 )
 from overlapcheck.analyzers.model.engines import Engines
-from overlapcheck.analyzers.model.hardware_queues import hidden_blocker_edges, named_queue_edges
+from overlapcheck.analyzers.model.hardware_queues import hidden_blocker_edges, host_function_edges, named_queue_edges
 from overlapcheck.analyzers.model.holds import Holds
 from overlapcheck.analyzers.model.ordering import Edge, Edges, Node, Ordering
 from overlapcheck.analyzers.model.readiness import (
@@ -134,8 +134,11 @@ def _explain_delays(
     late = delay > readiness.prompt_ns
     waited_for_engine = (turns.ran_beside >= 0) | ((turns.blocker >= 0) & ~turns.had_room)
     stalled = late & ~handed_over_late & ~waited_for_engine
+    in_turn = host_function_edges(activity, ordering, readiness)
+    took_its_turn = mask_of(ordering.nodes.op[in_turn.edges.target], len(delay))
     inferred = [
-        *hidden_blocker_edges(activity, ordering, engines, readiness, where(stalled)),
+        in_turn,
+        *hidden_blocker_edges(activity, ordering, engines, readiness, where(stalled & ~took_its_turn)),
         *recorded_turn_edges(activity, ordering, turns, late & ~stalled),
         _unknown_submission_edges(activity, ordering, where(readiness.submission_unknown)),
     ]

@@ -13,6 +13,7 @@ from overlapcheck.analyzers.diagnosis import Cause, Confidence, DeviceSummary, F
 from overlapcheck.analyzers.headline import Headline
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.steps import Steps
+from overlapcheck.analyzers.proposals.proposals import Group
 from overlapcheck.analyzers.replay.critical_path import CriticalPath
 from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import CallKind, Lack, OpKind
@@ -104,11 +105,13 @@ def conclude(
         at_best = _gain(before_ms, after_ms - remainder.saving_ms)
         slow = f"a few steps are slow. With them like the others{' and the fixes in' if priced else ''}, {at_best}."
         return Verdict.FIXABLE, Headline("Fixable", ": ", slow)
-    if not priced:  # only host time can warn without a price
+    larger = _larger_ceiling(findings, before_ms - after_ms)
+    if not priced and (larger is None or larger.group == Group.OTHER.value):
         return Verdict.FIXABLE, Headline("Fixable on the host", ". ", limit.remark)
-    if larger := _larger_ceiling(findings, before_ms - after_ms):
+    if larger:
         most = f"{larger.rule} costs up to {duration((larger.saving_ms or 0) * 1e6)}, the most of any finding"
-        return Verdict.FIXABLE, Headline("Fixable on the host", ": ", f"{most}. With the other fixes alone, {gain}.")
+        others = f" With the other fixes alone, {gain}." if priced else ""
+        return Verdict.FIXABLE, Headline("Fixable on the host", ": ", f"{most}.{others}")
     return Verdict.FIXABLE, Headline("Fixable", ": ", f"{gain}, then limited by {limit}.")
 
 

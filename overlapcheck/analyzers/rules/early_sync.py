@@ -24,7 +24,7 @@ import numpy as np
 
 from overlapcheck.analyzers.advice.copies import host_time_after
 from overlapcheck.analyzers.advice.needs import REASONS, needs, remedy_for_need
-from overlapcheck.analyzers.advice.scene import scene_of
+from overlapcheck.analyzers.advice.scene import Framework, scene_of
 from overlapcheck.analyzers.advice.waits import before_host_work, liftable, reads_values, wait_remedy
 from overlapcheck.analyzers.base.arrays import Bools, Ints, where
 from overlapcheck.analyzers.base.phrases import duration
@@ -61,7 +61,10 @@ def propose(model: Model) -> Iterator[Proposal]:
             message += f" The step ends in this wait, and the GPU then idles through {duration(after_ns)} of host work."
             assumptions = (_ONE_STEP_LATE,)
         remedy = wait_remedy(model, counted)
-        yield Proposal(message, remedy, counted, held_up(model, counted), lift(model, calls), assumptions=assumptions)
+        # `generate()` has no option that removes its waits, so the plan cannot count on them.
+        role = Role.OPTION if scene_of(model, counted).framework is Framework.GENERATE else Role.FIX
+        ops, edit = held_up(model, counted), lift(model, calls)
+        yield Proposal(message, remedy, counted, ops, edit, role, assumptions=assumptions)
     yield from _needed_waits(model)
     guards = where(model.waits.guards_ring)
     if len(guards):

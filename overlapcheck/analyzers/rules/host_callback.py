@@ -16,7 +16,9 @@ import numpy as np
 
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.advice.scene import scene_of
+from overlapcheck.analyzers.base.arrays import is_any, pick
 from overlapcheck.analyzers.base.phrases import counted, duration
+from overlapcheck.analyzers.diagnosis import Cause
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often
@@ -33,11 +35,8 @@ _THREADS = (
 def propose(model: Model) -> Iterator[Proposal]:
     ops = model.ops
     functions = model.ops_in_window(model.activity.ops_of(OpKind.HOST_FUNCTION) & (ops.call >= 0))
-    ahead, behind = functions[:-1], functions[1:]
-    handover_ns = ops.start[behind] - ops.end[ahead]
-    queued = (ops.stream[ahead] != ops.stream[behind]) & (ops.process[ahead] == ops.process[behind])
-    queued &= (model.starts.ready[behind] < ops.end[ahead]) & (handover_ns >= 0)
-    held = behind[queued & (handover_ns < tuning.rules.HOST_FUNCTION_HANDOVER_NS)]
+    behind_another = pick(model.activity.ops_of(OpKind.HOST_FUNCTION), model.starts.waited_for[functions], False)
+    held = functions[behind_another & is_any(model.starts.cause[functions], Cause.ENGINE)]
     if not len(held):
         return
     nodes, calls = model.nodes.of_op[held], np.unique(ops.call[held])
@@ -50,7 +49,7 @@ def propose(model: Model) -> Iterator[Proposal]:
         calls,
         held,
         Edit(
-            drop=model.edges_into(nodes, Edge.QUEUE, Edge.ENGINE),
+            drop=model.edges_into(nodes, Edge.ENGINE),
             shorten=((own_waits, tuning.rules.HOST_FUNCTION_HANDOVER_NS),),
         ),
         assumptions=("The functions are independent, and each gets a core of its own.",),

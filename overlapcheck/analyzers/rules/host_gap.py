@@ -22,7 +22,8 @@ from functools import reduce
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Bools, Floats, dense, inverse, pick
+from overlapcheck.analyzers.advice.staging import staged_by_cupy
+from overlapcheck.analyzers.base.arrays import Bools, Floats, dense, inverse, pick, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.host import signatures
@@ -34,7 +35,7 @@ from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, 
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import Boundary
-from overlapcheck.trace.kinds import CallKind, Library, ThreadState
+from overlapcheck.trace.kinds import CallKind, Library, OpKind, ThreadState
 
 _UNSAMPLED = (
     "Make the host code before this call cheaper, do it ahead, or move it to another thread or process. "
@@ -67,12 +68,17 @@ _PYTORCHS_OWN = (
         ("steps the optimizer in", Remedy("Give the optimizer `fused=True`, so that one call updates all parameters.")),
     ),
 )
+_JAX_STAGING = Remedy(
+    "JAX copies each NumPy argument into pinned memory first. Pass the next batch to `jax.device_put` a step ahead, "
+    "and read results such as the loss only every few steps, so that this overlaps the GPU's work."
+)
 _COMPILING = Remedy("Keep shapes fixed (pad or bucket them), or warm up and cache the kernels for every shape.")
 
 
 def propose(model: Model) -> Iterator[Proposal]:
     calls, gap_ns = model.calls, model.host.other_ns
     ending = model.calls_in_window((gap_ns >= model.host.dispatch_limit_ns) & model.usual[calls.instance])
+    ending = np.setdiff1d(ending, staged_by_cupy(model)[1])  # `pageable-copy` reports those
     gaps = HostTime(model, dict(model.host.gaps(ending)))
     if not len(model.trace.calls) or gaps.total_ns <= tuning.rules.HOST_GAPS_SHARE * model.recorded_ns:
         return
@@ -122,11 +128,25 @@ def _by_function(gaps: HostTime) -> list[_Group]:
 def _seen(time: HostTime) -> tuple[str, Remedy]:
     doing, remedy = _BY_STATE.get(time.usual_state(), _BY_STATE[ThreadState.RUNNING])
     profile = time.profile()
-    if own := next((each for frames, each in _PYTORCHS_OWN if profile.share(frames) > 0.5), None):
+    if own := next((each for frames, each in _PYTORCHS_OWN if profile.share_below_the_user(frames) > 0.5), None):
         doing, remedy = own
+    if _precedes_jax_upload(time):
+        doing, remedy = "stages an upload in", _JAX_STAGING
     function = next((line.function for line in profile.lines()), None)
     inside = f" `{function}`" if function and function != "<module>" else " this code"
     return f"The GPU waits while the host {doing}{inside}: {time.extent()}.", remedy
+
+
+def _precedes_jax_upload(time: HostTime) -> bool:
+    """Most of the time ends in a large upload, which another of JAX's threads submits."""
+    model, ops = time.model, time.model.ops
+    if model.trace.info.library != Library.JAX:
+        return False
+    working = where(~model.activity.ops_of(OpKind.HOST_FUNCTION))
+    done_by = np.maximum.accumulate(ops.end[working])
+    following = pick(working, np.searchsorted(done_by, model.calls.start[time.calls]).clip(max=len(working) - 1))
+    is_staged = model.activity.ops_of(OpKind.UPLOAD) & (ops.bytes >= tuning.rules.CUPY_STAGED_BYTES)
+    return bool(2 * time.call_ns[pick(is_staged, following, False)].sum() > time.call_ns.sum())
 
 
 def _by_neighbouring_calls(model: Model, ending: CallIds) -> list[_Group]:

@@ -9,9 +9,9 @@ their own option.
 
 **Prediction.** Each unbroken run of short launches becomes one graph launch: the host time between them goes, and the
 kernels follow each other about a microsecond apart. Where such runs are most of the step, the graph takes in all its
-kernels. Graph launches and launches after long host gaps never count. A profiler makes every launch dearer, so the
-gain without one is smaller, and the report says when that matters. Where a step is a single launch, the run spans the
-steps, and the saving is a ceiling.
+kernels. A framework's option compiles only the model, so there the launches of its own loop stay, and each pass gains
+the compiled wrapper's cost. Graph launches and launches after long host gaps never count. Where a step is a single
+launch, the run spans the steps, and the saving is a ceiling.
 """
 
 from collections.abc import Iterator
@@ -19,8 +19,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.advice.graphs import graph_remedy
-from overlapcheck.analyzers.base.arrays import Ints, group_order, is_any, pick, previous_in_group, run_ids, where
+from overlapcheck.analyzers.advice.graphs import compiles_only_the_model, graph_remedy, has_its_graph, in_model
+from overlapcheck.analyzers.base.arrays import (
+    Ints,
+    group_order,
+    is_any,
+    no_indices,
+    pick,
+    previous_in_group,
+    run_ids,
+    where,
+)
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Cause
@@ -53,16 +62,25 @@ def propose(model: Model) -> Iterator[Proposal]:
     launches = captured[calls.op[captured] >= 0]
     if not len(launches):
         return
+    role, added = Role.OPTION if has_its_graph(model) else Role.FIX, no_indices()
+    by_compiling = role is Role.FIX and compiles_only_the_model(model)
+    whole_step = (by_compiling or _is_whole_step(model, launches)) and not one_launch_a_step
+    if whole_step:
+        captured = np.union1d(captured, _between_kernels(model))
+    if by_compiling:
+        captured, added = _within_the_model(model, captured)
+        launches = np.intersect1d(launches, captured)
+        if not len(launches):
+            return
     kernels = calls.op[launches]
     shorten, scale = without_dispatch(model, captured)
-    if _is_whole_step(model, launches) and not one_launch_a_step:
-        captured = np.union1d(captured, _between_kernels(model))
+    if whole_step:
         shorten = ((model.edges_into(nodes.entry[captured], Edge.THREAD, Edge.HANDOFF), 0.0),)
-        scale = ((nodes.entry[captured], 0.0), (nodes.exit[captured], 0.0))
     lags = model.edges_into(nodes.of_op[kernels], Edge.SUBMIT, Edge.STREAM, Edge.BARRIER, Edge.DATA)
 
     def edit(outlook: Outlook) -> Edit:
-        return Edit(shorten=(*shorten, (lags, tuning.rules.GRAPH_LAG_NS[outlook])), scale=scale)
+        slower = ((added, -tuning.rules.COMPILED_CALL_NS[outlook]),) if len(added) else ()
+        return Edit(shorten=(*shorten, (lags, tuning.rules.GRAPH_LAG_NS[outlook])), scale=scale, cut_host=slower)
 
     if one_launch_a_step:
         gpu = duration(float(np.mean(model.engines.work[kernels])))
@@ -79,11 +97,24 @@ def propose(model: Model) -> Iterator[Proposal]:
         launches,
         kernels,
         edit,
+        role,
         assumptions=(
             "The sequence is the same every time, and the host does nothing between launches that must stay.",
         ),
     )
     yield with_host_frames(proposal, model, captured)
+
+
+def _within_the_model(model: Model, captured: CallIds) -> tuple[CallIds, CallIds]:
+    """The calls that compiling the model removes, and the first call of each pass, before which its wrapper runs."""
+    calls, inside = model.calls, in_model(model)
+    launches = model.calls_in_window(calls.op >= 0)
+    previous = pick(launches, previous_in_group(calls.process[launches]))
+    continues = pick(inside, previous, False) & (pick(calls.instance, previous) == calls.instance[launches])
+    # The backward pass starts on the thread of the forward pass, and moves to a thread of its own.
+    continues &= pick(calls.thread, previous) == calls.thread[launches]
+    first = launches[inside[launches] & ~continues]
+    return np.setdiff1d(captured[inside[captured]], first), first
 
 
 def _is_whole_step(model: Model, launches: CallIds) -> bool:

@@ -23,6 +23,7 @@ import numpy as np
 
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.advice.copies import copy_remedy, each_used_once, upload_remedy
+from overlapcheck.analyzers.advice.staging import staged_by_cupy
 from overlapcheck.analyzers.base.arrays import Floats, Ints, pick
 from overlapcheck.analyzers.base.phrases import counted, duration, size
 from overlapcheck.analyzers.diagnosis import Confidence
@@ -55,22 +56,9 @@ def propose(model: Model) -> Iterator[Proposal]:
 
 
 def _staged_by_cupy(model: Model) -> Iterator[Proposal]:
-    """`cupy.asarray` copies a pageable array into its own pinned buffer, on the host, and uploads that."""
-    ops, calls = model.ops, model.calls
-    converts = model.trace.sites["library_frame"].str.contains(r"^cupy\..*array$").fill_null(False).to_numpy()
-    if not converts.any():
-        return
-    large = model.activity.ops_of(OpKind.UPLOAD) & ~ops.pageable & (ops.bytes >= tuning.rules.CUPY_STAGED_BYTES)
-    uploads = model.ops_in_window(large & pick(converts, pick(calls.site, ops.call), False))
-    gaps, after_gap = dispatch_gaps(model), ops.call[uploads]
-    earlier = after_gap
-    for _ in range(tuning.rules.CUPY_POOL_CALLS):
-        earlier = np.where(
-            pick(calls.site, calls.previous[earlier]) == calls.site[earlier], calls.previous[earlier], earlier
-        )
-        after_gap = np.where(gaps[earlier] > gaps[after_gap], earlier, after_gap)
-    slow = gaps[after_gap] >= ops.bytes[uploads] / tuning.rules.HOST_COPY_GB_S[Outlook.WORST]
-    if not len(uploads) or slow.mean() < tuning.rules.CUPY_STAGED_SHARE:
+    ops, gaps = model.ops, dispatch_gaps(model)
+    uploads, after_gap = staged_by_cupy(model)
+    if not len(uploads):
         return
     edges = model.edges_into(model.nodes.entry[after_gap], Edge.THREAD)
     moved = float(ops.bytes[uploads].mean())

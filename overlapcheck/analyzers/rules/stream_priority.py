@@ -55,13 +55,14 @@ def propose(model: Model) -> Iterator[Proposal]:
     # A step that waits for its own stream does not wait for a long kernel that was launched outside it.
     outside = ops.instance[ahead[held]] != ops.instance[held]
     closing = model.edges_into(model.boundaries[1][ops.instance[held[outside]]], Edge.CLOSING)
+    dropped = np.r_[closing, model.edges_into(nodes, Edge.ENGINE)]
 
     def edit(outlook: Outlook) -> Edit:
         own_ns = np.maximum(model.work[nodes], 1)
         taken_ns = own_ns + _WAVE_WAITED[outlook] * wave_ns
         # The replay would slow it for sharing the GPU, but its blocks go first.
         unshared = taken_ns / own_ns / (1 + model.engines.share[held])
-        return Edit(drop=closing, go_first=on_urgent_streams, scale=((nodes, unshared),))
+        return Edit(drop=dropped, go_first=on_urgent_streams, scale=((nodes, unshared),))
 
     waited_ns = float(np.median((ops.start - model.starts.ready)[held]))
     # Where the host waits for that stream alone, the delay is a request's latency, even if the step gains nothing.

@@ -5,9 +5,9 @@ With chunks below that size the GPU waits for the host, and more streams only ad
 
 **Fix.** Use fewer, larger chunks. About eight are enough to overlap, each of a megabyte or more.
 
-**Prediction.** Neighbouring chunks merge into about eight, which drops their calls and the host time between them.
-Merged copies run at the link's rate. A merged kernel fills the GPU, so it is faster than its parts by a factor that
-depends on how little of the GPU each part used; the range covers that doubt.
+**Prediction.** Neighbouring chunks merge into eight, or fewer of a megabyte. That drops their calls and the host time
+between them. Merged copies run at the link's rate. A merged kernel fills the GPU, so it is faster than its parts by a
+factor that depends on how little of the GPU each part used; the range covers that doubt.
 """
 
 from collections.abc import Iterator
@@ -29,8 +29,9 @@ from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
 from overlapcheck.trace.kinds import OpKind
 
+_ADVISED_BYTES = 1 << 20
 _MERGE = (
-    "Use fewer, larger copies: about eight, each of a megabyte or more. Give every small array its own part of one "
+    "Use fewer, larger copies: at most eight, each of a megabyte or more. Give every small array its own part of one "
     "pinned buffer, and refill that buffer only after a wait covers its copy."
 )
 
@@ -48,7 +49,9 @@ def propose(model: Model) -> Iterator[Proposal]:
     first, count = where(changes(alike)), np.bincount(alike)
     across_streams = dense(run[first], ops.kind[members[first]], names[members[first]])
     streams = np.bincount(across_streams)[across_streams]
-    groups = np.maximum(tuning.rules.ADVISED_CHUNKS // streams, 1)
+    moved = np.bincount(run, ops.bytes[members] * model.activity.ops_of(*TRANSFERS)[members])[run[first]]
+    chunks = np.minimum(moved // _ADVISED_BYTES, tuning.rules.ADVISED_CHUNKS).astype(np.int32)
+    groups = np.maximum(chunks // streams, 1)
     leads = changes(alike, (np.arange(len(members)) - first[alike]) * groups[alike] // count[alike])
     group, node = run_ids(leads), model.nodes.of_op[members]
     gone = np.unique(ops.call[members[~leads]])

@@ -111,6 +111,8 @@ SHORT_OP_RATIO = 4.0
 GRAPH_LAUNCHES = 8
 """A shorter run does not repay a graph's own launch and the work of capture, unless such runs fill the window."""
 
+COMPILED_CALL_NS = (100_000.0, 300_000.0, 800_000.0)
+"""By outlook: what `torch.compile` adds to a pass with its guards, its wrappers and copies of the graph's inputs."""
 GRAPH_LAG_NS = (100.0, 400.0, 1_500.0)
 """From one node of a graph ending to the next starting: best, expected and worst. An assumption, hence the range."""
 

@@ -20,6 +20,7 @@ Stack = Sequence[Frame]
 
 _LINES_AROUND, _LONGEST_LINE = 3, 240
 _NEVER_THE_USERS = {*GPU_LIBRARIES, "nvtx", "numpy", "triton", "overlapcheck", STANDARD, GENERATED}
+_RUNS_THE_MODEL = ("torch/nn/modules/module.py", "torch/autograd/__init__.py")
 _PASSES_THROUGH = re.compile(r"_(?!_\w+__$).*|__call__|<.*>|inner|.*wrap.*|decorat.*")
 
 
@@ -31,6 +32,7 @@ class Place:
     line: int | None
     function: str | None
     library_frame: str | None = None
+    in_model: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ def python_place(stack: Stack, folder: Path) -> Place | None:
         if module and not module.startswith(("<", "overlapcheck"))
     ]
     public = [name for name in called if not _PASSES_THROUGH.fullmatch(name.rpartition(".")[2])]
-    return Place(*stack[depth], library_frame=(public or called)[-1] if called else None)
+    in_model = any(file.endswith(_RUNS_THE_MODEL) for file, _, _ in stack)
+    return Place(*stack[depth], library_frame=(public or called)[-1] if called else None, in_model=in_model)
 
 
 def tabulate(places: Iterable[Place | None], folder: Path, started_s: float | None = None) -> Sites:
@@ -81,6 +84,7 @@ def tabulate(places: Iterable[Place | None], folder: Path, started_s: float | No
             "line": place.line,
             "function": place.function,
             "library_frame": place.library_frame,
+            "in_model": place.in_model,
         }
         lines = texts.get(place.file or "", [])
         if place.line and 0 < place.line <= len(lines):

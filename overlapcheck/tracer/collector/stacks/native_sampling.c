@@ -128,9 +128,11 @@ static void free_unlisted(void) {
 void native_sampling_find_threads(void) {
     pid_t tids[8 * MOST_THREADS];
     size_t count = tasks_list_threads(getpid(), tids, COUNT(tids));
-    if (may_signal && !handler_is_ours()) {
+    /* Lightning sets every signal back to its default after a fit, which leaves ours free to take again. */
+    const char *refusal = may_signal && !handler_is_ours() ? install_handler() : NULL;
+    if (refusal) {
         may_signal = false;
-        spool_note("running_refused", "the program uses SIGURG", 0);
+        spool_note("running_refused", refusal, 0);
     }
     for (size_t i = 0; i < count; i++) {
         Slot *slot = slot_of(tids[i]);
