@@ -111,7 +111,7 @@ def test_a_solver_is_not_told_to_drop_its_wait(case):
         ("cpp-malloc", {"implicit-sync"}),
         ("cpp-malloc-async", set()),
         ("cpp-tiny-fixed", set()),
-        ("fft-slow", {"pageable-copy", "host-gap"}),  # each array is copied once, so pinning is only a ceiling
+        ("fft-slow", {"pageable-copy"}),  # each array is copied once, so pinning is only a ceiling
         ("fft-fixed", set()),
         ("hf-slow", {"early-sync", "single-stream", "blocking-copy"}),
         ("hf-fixed", set()),

@@ -44,7 +44,7 @@ def host_function_edges(activity: Activity, ordering: Ordering, readiness: Readi
     freed_at = pick(ops.end, ahead[functions], -np.inf)
     handover_ns = ops.start[functions] - freed_at
     queued = (readiness.ready[functions] < freed_at) & (handover_ns >= 0)
-    queued &= handover_ns < tuning.rules.HOST_FUNCTION_HANDOVER_NS
+    queued &= handover_ns < tuning.model.HOST_FUNCTION_HANDOVER_NS
     return edges_from_ahead(activity, ordering, ahead, functions[queued], Edge.ENGINE)
 
 

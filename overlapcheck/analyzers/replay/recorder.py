@@ -4,16 +4,17 @@ The cost is measured where steps were also timed with tracing off, and estimated
 empty launches otherwise. It is spread over the host's dispatch: the submitting calls, and the short gaps between calls.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Floats, mask_of, pick, where
+from overlapcheck.analyzers.base.arrays import Floats, pick, where
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.replay.replay import EdgeChanges, Edit
-from overlapcheck.trace.kinds import CallKind, OpKind
+from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.trace.kinds import CallKind
+from overlapcheck.trace.model import Trace
 
 _MEDIANS_ERROR = 1.86  # over n values, in their median deviation divided by the root of n, if they are normal
 
@@ -34,30 +35,34 @@ def recorder_cost(model: Model) -> RecorderCost | None:
     calls, slowed_share = model.calls, _measured_share(model.trace.laps)
     if slowed_share is None and not model.trace.info.call_overhead_ns:
         return None
-    submitting = model.calls_in_window(calls.op >= 0)
-    gap_ns = np.minimum(model.host.other_ns, model.host.dispatch_limit_ns) * (calls.instance >= 0)
+    submitting = model.calls_in_window((calls.op >= 0) & ~model.activity.calls_of(CallKind.GRAPH_LAUNCH))
     entries = model.nodes.entry[submitting]
-    # A call that lasts longer than dispatch does is busy with the program's own work, such as staging a copy.
+    # What lasts longer than dispatch does is the program's own work, such as staging a copy.
+    gap_ns = np.minimum(model.host.other_ns, model.host.dispatch_limit_ns) * (calls.instance >= 0)
     in_call_ns = np.minimum(model.work[entries], model.host.dispatch_limit_ns)
     dispatch_ns = gap_ns.sum() + in_call_ns.sum()
-    nodes, timed_nodes = _without_node_timing(model)
-    on_gpu_ns = timed_nodes * tuning.recorder.GRAPH_NODE_NS
+    graphs, in_graphs_ns = _without_node_timing(model)
     if slowed_share is None:
-        cost_ns = _estimate_ns(model.trace.info.call_overhead_ns, len(submitting), dispatch_ns)
+        cost_ns = _estimate_ns(model.trace, len(submitting), dispatch_ns)
     else:
-        cost_ns = max(slowed_share * model.instances * model.recorded_steps.median_ns - on_gpu_ns, 0)
+        cost_ns = max(slowed_share * model.instances * model.recorded_steps.median_ns - in_graphs_ns, 0)
     share = min(cost_ns / max(dispatch_ns, 1), tuning.recorder.MOST_DISPATCH_SHARE)
-    if share * dispatch_ns + on_gpu_ns < tuning.recorder.NEGLIGIBLE_STEP_SHARE * model.recorded_ns:
+    if share * dispatch_ns + in_graphs_ns < tuning.recorder.NEGLIGIBLE_STEP_SHARE * model.recorded_ns:
         return RecorderCost(None, slowed_share is not None)
     after_gap, shorter = where(gap_ns > 0), 1 - share * in_call_ns / np.maximum(model.work[entries], 1)
-    edit = Edit(scale=((entries, shorter),), cut_host=((after_gap, share * gap_ns[after_gap]),), shorten=nodes)
+    edit = replace(
+        graphs, scale=(*graphs.scale, (entries, shorter)), cut_host=((after_gap, share * gap_ns[after_gap]),)
+    )
     return RecorderCost(edit, slowed_share is not None)
 
 
-def _estimate_ns(call_overhead_ns: float, submissions: int, dispatch_ns: float) -> float:
-    in_proportion_ns = dispatch_ns * call_overhead_ns / (call_overhead_ns + tuning.recorder.BARE_LAUNCH_NS)
-    least_ns = call_overhead_ns * submissions
-    return float(np.clip(in_proportion_ns, least_ns, tuning.recorder.COLDEST_CALL_RATIO * least_ns))
+def _estimate_ns(trace: Trace, submissions: int, dispatch_ns: float) -> float:
+    in_a_loop_ns = trace.info.call_overhead_ns
+    in_proportion_ns = dispatch_ns * in_a_loop_ns / (in_a_loop_ns + tuning.recorder.BARE_LAUNCH_NS)
+    has_python_stacks = trace.sites["file"].str.ends_with(".py").any()
+    least_ratio = tuning.recorder.PYTHON_STACK_RATIO if has_python_stacks else 1
+    warm_ns = in_a_loop_ns * submissions
+    return float(np.clip(in_proportion_ns, least_ratio * warm_ns, tuning.recorder.COLDEST_CALL_RATIO * warm_ns))
 
 
 def _measured_share(laps: pl.DataFrame) -> float | None:
@@ -78,12 +83,23 @@ def _error_ns(times_ns: Floats) -> float:
     return float(_MEDIANS_ERROR * np.median(np.abs(times_ns - np.median(times_ns))) / np.sqrt(len(times_ns)))
 
 
-def _without_node_timing(model: Model) -> tuple[EdgeChanges, int]:
-    """Shortens the pause before each kernel of a graph. Also returns how many there are."""
-    in_graph = pick(model.activity.calls_of(CallKind.GRAPH_LAUNCH), model.ops.call, False)
-    kernels = model.ops_in_window(in_graph & model.activity.ops_of(OpKind.KERNEL))
-    if not len(kernels):
-        return (), 0
-    edges = model.edges
-    into = where(mask_of(model.nodes.of_op[kernels], len(model.nodes))[edges.target] & (model.timed.lag > 0))
-    return ((into, np.maximum(model.timed.lag[into] - tuning.recorder.GRAPH_NODE_NS, 0)),), len(kernels)
+def _without_node_timing(model: Model) -> tuple[Edit, float]:
+    """A graph's launch prepares a record for each node before the first can start. Also returns the time in all."""
+    calls, nodes = model.calls, model.nodes
+    in_graph = model.ops_in_window(pick(model.activity.calls_of(CallKind.GRAPH_LAUNCH), model.ops.call, False))
+    if not len(in_graph):
+        return Edit(), 0
+    launches, sizes = np.unique(model.ops.call[in_graph], return_counts=True)
+    spare_ns = np.maximum(calls.end[launches] - calls.start[launches] - model.holds.typical_cost_ns, 0)
+    added_ns = np.minimum(sizes * tuning.recorder.GRAPH_NODE_NS, spare_ns)
+    entries = nodes.entry[launches]
+    in_call_ns = np.minimum(added_ns, model.work[entries])
+    after_call_ns = np.zeros(len(nodes))
+    after_call_ns[entries] = added_ns - in_call_ns
+    onwards = where(after_call_ns[model.edges.source] > 0)
+    lag_ns = model.timed.lag[onwards]
+    edit = Edit(
+        scale=((entries, 1 - in_call_ns / np.maximum(model.work[entries], 1)),),
+        shorten=((onwards, np.maximum(lag_ns - after_call_ns[model.edges.source[onwards]], np.minimum(lag_ns, 0))),),
+    )
+    return edit, float(added_ns.sum())

@@ -50,7 +50,7 @@ def propose(model: Model) -> Iterator[Proposal]:
         held,
         Edit(
             drop=model.edges_into(nodes, Edge.ENGINE),
-            shorten=((own_waits, tuning.rules.HOST_FUNCTION_HANDOVER_NS),),
+            shorten=((own_waits, tuning.model.HOST_FUNCTION_HANDOVER_NS),),
         ),
         assumptions=("The functions are independent, and each gets a core of its own.",),
     )

@@ -128,3 +128,5 @@ FENCE_SLOWED_RATIO = 2.0
 """Losing SMs to a communication kernel can add a wave of blocks, which at worst doubles a kernel's time."""
 FULL_GPU_SHARE = 0.9
 """Beside a kernel that takes this share of the GPU, others are slow for want of SMs, whatever their sync domain."""
+HOST_FUNCTION_HANDOVER_NS = 100_000.0
+"""A host function that starts this soon after another stream's has ended was waiting for the driver's one thread."""

@@ -3,12 +3,15 @@
 BARE_LAUNCH_NS = 11_000.0
 """A profiler slows a model's dispatch as much as it slows launches of this length in a tight loop. Its code and data
 are cold in a real step, and it cools the program's. Fitted to transformer and ResNet steps under two profilers."""
+PYTHON_STACK_RATIO = 2.7
+"""To the cost in a tight loop, whose stack is one frame deep. On an H100, 1.3 µs there came to 3.2 to 4.0 µs a launch
+in PyCUDA, CuPy and PyTorch programs."""
 COLDEST_CALL_RATIO = 5.0
 """To the cost in a tight loop. Where calls are further apart than that explains, the rest is the program's own work."""
 MOST_DISPATCH_SHARE = 0.5
 """No profiler was measured to more than double the time that the host takes to dispatch work."""
-GRAPH_NODE_NS = 550.0
-"""What timing a graph's node adds to it on an H100: a graph of 80 took 262 µs so, and 219 µs timed whole."""
+GRAPH_NODE_NS = 800.0
+"""What timing a node adds to its graph's launch on an H100: a graph of 81 took 183 µs so, and 104 µs unrecorded."""
 NEGLIGIBLE_STEP_SHARE = 0.002
 """A cost below this stays in, which spares replays. Even after a fivefold gain it is 1% of the step."""
 

@@ -55,8 +55,6 @@ SOLVER_KERNELS = 3
 
 # host-callback and stream-priority
 
-HOST_FUNCTION_HANDOVER_NS = 100_000.0
-"""A host function that starts this soon after another stream's has ended was waiting for the driver's one thread."""
 
 LONGER_KERNEL_RATIO = 10.0
 """A stream's kernels are urgent only beside one this many times as long as each. Kernels of like length take turns."""

@@ -8,7 +8,7 @@ from rulecases import model_of
 from tracebuilder import MS, Program
 
 from overlapcheck.analyzers.pricing.pricing import Pricer
-from overlapcheck.analyzers.pricing.verdicts import describe_limit, distortions, reason_to_abstain
+from overlapcheck.analyzers.pricing.verdicts import describe_limit, reason_to_abstain
 from overlapcheck.analyzers.replay.critical_path import critical_path
 from overlapcheck.analyzers.replay.usage import measure_usage
 
@@ -35,10 +35,6 @@ def abstention(*case, replay_error=0.0):
 def remark(*case, findings=()):
     model, path = judged(*case)
     return describe_limit(model, path.bottleneck, path, findings).remark
-
-
-def caveats(*case):
-    return " ".join(distortions(*judged(*case)))
 
 
 def losing(p, lost):

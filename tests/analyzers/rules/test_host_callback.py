@@ -1,5 +1,3 @@
-from functools import cache
-
 import pytest
 from pins import pins
 from rulecases import model_of, proposals
@@ -27,11 +25,10 @@ def test_one_stream_has_nothing_to_wait_for():
     assert not callbacks(streams=1).diagnose().findings
 
 
-@cache
 def handed_over(apart_ms):
     return model_of(callbacks(apart_ms=apart_ms))
 
 
-@pins("rules.HOST_FUNCTION_HANDOVER_NS")
+@pins("model.HOST_FUNCTION_HANDOVER_NS")
 def test_a_function_that_starts_well_after_the_last_was_not_waiting_for_it():
-    assert proposals("host-callback", handed_over(0.06)) and not proposals("host-callback", handed_over(0.2))
+    assert proposals("host-callback", handed_over(0.09)) and not proposals("host-callback", handed_over(0.2))

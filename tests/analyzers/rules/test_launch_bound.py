@@ -109,3 +109,27 @@ def test_a_graph_of_the_whole_step_removes_all_dispatch():
     diagnosis = p.diagnose()
     assert raised(diagnosis) == {"launch-bound"}
     assert diagnosis.window.predicted_ms == pytest.approx(3 * (0.3 + 39 * 0.005), rel=0.08)
+
+
+def generating(inside, outside, graphed=False):
+    """Each token has launches in the model, on line 1, and in `generate()`'s own loop, on line 2."""
+    p = Program(call_ms=0.005)
+    for _ in p.steps():
+        for _ in range(inside):
+            p.host(0.015), p.op("cuGraphLaunch" if graphed else "cuLaunchKernel", "kernel", 0.001, 1, "compute", line=1)
+        for _ in range(outside):
+            p.host(0.015), p.kernel(0.001, line=2)
+    for site in p.tables["sites"]:
+        site.update(library_frame="transformers.generation.utils.GenerationMixin.generate", in_model=site["line"] == 1)
+    return p.diagnose()
+
+
+@pins("rules.COMPILED_CALL_NS")
+def test_compiling_the_model_leaves_the_frameworks_own_launches_and_adds_a_wrapper():
+    assert generating(200, 50).window.predicted_ms == pytest.approx(50 * 0.02 + 0.3, abs=0.1)
+
+
+def test_an_option_that_is_set_is_not_advised_again():
+    (found,) = generating(1, 50, graphed=True).findings
+    assert (found.rule, found.severity, found.example) == ("launch-bound", "note", None)
+    assert "a graph already" in found.fix

@@ -1,0 +1,152 @@
+"""The step without the profiler's cost. Each program is built with a known cost, which must come out again."""
+
+import pytest
+from pins import pins
+from tracebuilder import MS, Program, finding
+
+from overlapcheck.reports.diagnosis.json import diagnosis_data
+from overlapcheck.reports.wording import context, outlook
+
+NO_GRAPH = frozenset({"launch-bound"})
+
+
+def launching(launch_us, overhead_us=1.3, line=None, steps=3):
+    """A step of 50 tiny launches, which take `launch_us` each while recorded."""
+    p = Program(call_overhead_ns=round(overhead_us * 1000))
+    for _ in p.steps(steps):
+        for _ in range(50):
+            p.host(launch_us / 1000 - 0.002), p.kernel(0.001, line=line)
+    return p
+
+
+def added_us(p):
+    """To each launch."""
+    window = p.diagnose().window
+    return (window.mean_ms - window.unrecorded_ms) * 1000 / 50
+
+
+def with_laps(p, traced_ms, untraced_ms):
+    for traced, times_ms in ((True, traced_ms), (False, untraced_ms)):
+        p.tables["laps"] += [{"pid": 1, "start_ns": 0, "end_ns": round(ms * MS), "traced": traced} for ms in times_ms]
+    return p.diagnose(ignore=NO_GRAPH).window
+
+
+def doubt_ms(window):
+    return window.predicted_unrecorded_range_ms[1] - window.predicted_unrecorded_ms
+
+
+@pins("recorder.BARE_LAUNCH_NS")
+def test_the_cost_grows_with_the_framework_around_each_launch():
+    assert added_us(launching(30)) == pytest.approx(3.2, rel=0.2)  # a transformer's launches on an H100
+
+
+@pins("recorder.COLDEST_CALL_RATIO")
+def test_the_programs_own_slow_code_is_not_put_down_to_the_profiler():
+    assert 5 < added_us(launching(95)) < 8
+
+
+@pins("recorder.PYTHON_STACK_RATIO")
+def test_a_python_stack_costs_more_than_a_bare_launch():
+    assert added_us(launching(14.5, line=3)) == pytest.approx(3.7, rel=0.2)  # PyCUDA's launches on an H100
+    assert added_us(launching(10)) < 2
+
+
+@pins("recorder.MOST_DISPATCH_SHARE")
+def test_the_profiler_is_never_blamed_for_all_the_hosts_time():
+    assert added_us(launching(30, overhead_us=20)) == pytest.approx(15, rel=0.1)
+
+
+@pins("recorder.GRAPH_NODE_NS")
+def test_timing_a_graphs_nodes_is_taken_out_of_its_launch():
+    p = Program(call_overhead_ns=1300)
+    for _ in p.steps():
+        first = p.op("cuGraphLaunch", "kernel", 0.001, 1, "compute", not_before=p.now + 72_000, name="node")
+        p.tables["calls"][-1]["end_ns"] = p.now = first["start_ns"] + 6000
+        for node in range(1, 81):
+            p.tables["ops"].append(first | {key: first[key] + node * 1280 for key in ("start_ns", "end_ns")})
+        p.stream_free[1, 1] = p.tables["ops"][-1]["end_ns"]
+        p.kernel(0.001)
+    window = p.diagnose().window
+    assert window.mean_ms - window.unrecorded_ms == pytest.approx(0.065, abs=0.004)
+
+
+@pins("recorder.NEGLIGIBLE_STEP_SHARE")
+def test_a_negligible_cost_stays_in():
+    def removed(host_ms):
+        p = Program(call_overhead_ns=1000)
+        for _ in p.steps():
+            p.kernel(host_ms)
+        window = p.diagnose().window
+        return window.unrecorded_ms < window.mean_ms
+
+    assert removed(0.25) and not removed(1)
+
+
+@pins("recorder.FEWEST_LAPS")
+def test_steps_with_tracing_off_measure_the_cost():
+    window = with_laps(launching(20), [1.0] * 8, [0.8] * 8)
+    assert window.recording_cost_measured
+    assert window.unrecorded_ms == pytest.approx(0.8 * window.mean_ms, rel=0.03)
+    assert not with_laps(launching(20), [1.0] * 8, [0.8] * 3).recording_cost_measured
+
+
+@pins("recorder.CLEAR_DIFFERENCE_ERRORS", "recorder.DRIFT_SHARE")
+def test_a_difference_that_drift_explains_is_no_measurement():
+    assert with_laps(launching(20), [1.0] * 8, [0.9] * 8).recording_cost_measured
+    assert not with_laps(launching(20), [1.0] * 8, [0.97] * 8).recording_cost_measured
+
+
+def test_a_difference_within_the_scatter_is_no_measurement():
+    assert not with_laps(launching(20), [0.7, 1.3] * 4, [0.6, 1.2] * 4).recording_cost_measured
+
+
+def unfixable(p, kernel_ms=0, host_ms=0):
+    """Steps that no fix shortens."""
+    for _ in p.steps():
+        for _ in range(4):
+            p.host(host_ms), p.kernel(kernel_ms or 0.001)
+    return p
+
+
+@pins("recorder.GPU_VARIATION_SHARE", "recorder.HOST_VARIATION_SHARE")
+def test_the_range_is_wider_where_the_host_sets_the_pace():
+    on_gpu, on_host = (
+        unfixable(Program(call_overhead_ns=100), **work).diagnose().window
+        for work in ({"kernel_ms": 5}, {"host_ms": 5})
+    )
+    assert 0.02 < doubt_ms(on_gpu) / 20 < 0.05 and 0.08 < doubt_ms(on_host) / 20 < 0.2
+
+
+@pins("recorder.ESTIMATE_DOUBT_SHARE", "recorder.MEASUREMENT_DOUBT_SHARE")
+def test_an_estimated_cost_widens_the_range_more_than_a_measured_one():
+    def doubt_about_cost(window):
+        return (doubt_ms(window) - 0.12 * window.unrecorded_ms) / (window.mean_ms - window.unrecorded_ms)
+
+    def program():
+        return unfixable(Program(call_overhead_ns=10_000), host_ms=0.05)
+
+    assert 0.3 < doubt_about_cost(program().diagnose(ignore=NO_GRAPH).window) < 0.7
+    assert 0.1 < doubt_about_cost(with_laps(program(), [1.0] * 8, [0.7] * 8)) < 0.3
+
+
+@pins("pricing.RECORDING_COST_SHARE")
+def test_a_small_cost_is_not_mentioned():
+    assert any("Profiling added an estimated" in caveat for caveat in launching(30).diagnose().caveats)
+    assert not launching(30, overhead_us=0.3).diagnose().caveats
+
+
+def test_the_headline_the_saving_and_the_plan_use_the_users_clock():
+    diagnosis = launching(20, overhead_us=5).diagnose()
+    window, data = diagnosis.window, diagnosis_data(diagnosis)
+    gain_ms = window.unrecorded_ms - window.predicted_unrecorded_ms
+    assert window.unrecorded_ms < 0.75 * window.mean_ms
+    assert finding(diagnosis, "launch-bound").saving_ms == pytest.approx(gain_ms, rel=0.01)
+    before = f"{window.unrecorded_ms * 1000:.0f}"
+    assert all(before in text for text in (diagnosis.headline, outlook(diagnosis), " ".join(context(diagnosis))))
+    assert data["window"]["unrecorded_ms"] == pytest.approx(window.unrecorded_ms, rel=1e-4)
+    assert data["plan"][-1]["predicted_unrecorded_ms"] == data["window"]["predicted_unrecorded_ms"]
+
+
+def test_an_unknown_profiler_leaves_the_times_unknown():
+    window = launching(20, overhead_us=0).diagnose().window
+    assert (window.unrecorded_ms, window.predicted_unrecorded_ms) == (None, None)
