@@ -175,6 +175,7 @@ def analyze(
     nsys: StrPath | None = None,
     ncu: StrPath | None = None,
     kind: int = 1,
+    all_steps: bool = False,
 ) -> Result:
     """Diagnoses a trace, as `overlapcheck analyze` does. Bad input raises `OverlapcheckError`.
 
@@ -182,8 +183,9 @@ def analyze(
     `range` names the range that marks one step, and `whole` judges the entire trace. With neither,
     `[tool.overlapcheck]` or else the trace decides. `ignore` lists rules to leave out. `ncu` is Nsight Compute's
     CSV for the same program. Where the steps are of several kinds, `kind` is the number of the one to report on.
+    `all_steps` prices every step of a long window.
     """
-    settings = replace(load_config().settings(range, whole, ignore), kind=kind)
+    settings = replace(load_config().settings(range, whole, ignore), kind=kind, all_steps=all_steps)
     paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(each) for each in path]
     if not paths:
         raise OverlapcheckError("The list of paths is empty. Pass a trace.")

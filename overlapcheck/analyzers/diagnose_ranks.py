@@ -26,7 +26,7 @@ def diagnose_rank(trace: Trace, settings: Settings, file: str) -> tuple[Rank, Di
         if model.activity.selection.kind == settings.kind:
             modelled[settings.kind] = model, proposed
 
-    diagnosis = diagnose(trace, settings, keep)
+    diagnosis = diagnose(trace, replace(settings, all_steps=True), keep)  # the job needs every collective
     rank = summarize_rank(diagnosis, file)
     if modelled and rank.costs and rank.costs.communication_ms:
         rank = replace(rank, outline=outline_of(*modelled[settings.kind], diagnosis.findings))

@@ -246,6 +246,8 @@ class Window:
     """Allows for the assumptions, for doubt about the profiler's cost, and for how much runs of one program differ."""
     recording_cost_measured: bool = False
     """Steps were also timed with tracing off. Otherwise the cost is an estimate."""
+    priced: tuple[int, int] | None = None
+    """Set where a stretch of a long window was modelled for all of it: its first instance, and one past its last."""
 
     @property
     def stopwatch_ms(self) -> float:

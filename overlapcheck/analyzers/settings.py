@@ -17,3 +17,5 @@ class Settings:
     """By GPU name."""
     kind: int = 1
     """Where the steps are of several kinds, the one to report in full. The first takes the most time."""
+    all_steps: bool = False
+    """Price every step of a long window, even where a stretch of them could stand for the rest."""

@@ -55,6 +55,7 @@ def make_request(
     range_name: str | None = None,
     whole: bool = False,
     kind: int = 1,
+    all_steps: bool = False,
     ignore: Sequence[str] | None = None,
     json: Path | None = None,
     html: Path | None = None,
@@ -67,7 +68,7 @@ def make_request(
     config = load_config()
     check_outputs([path for path in (json, html, markdown) if path is not None], inputs)
     gate = Severity(fail_on) if fail_on else config.fail_on
-    settings = replace(config.settings(range_name, whole, ignore or ()), kind=kind)
+    settings = replace(config.settings(range_name, whole, ignore or ()), kind=kind, all_steps=all_steps)
     return Request(settings, json, html, markdown, gate, verbose, inputs[0].name if inputs else None)
 
 

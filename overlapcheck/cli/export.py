@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -37,7 +38,7 @@ def export(
     settings = load_config().settings(range_name, whole, ignore or ())
     loaded = load_trace(trace, nsys=nsys)
     with working(f"Exporting {trace.name}"):
-        diagnosis = diagnose(loaded, settings)
+        diagnosis = diagnose(loaded, replace(settings, all_steps=True))
         if parquet is not None:
             write_parquet(diagnosis, parquet)
         if perfetto is not None:

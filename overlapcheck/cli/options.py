@@ -25,6 +25,9 @@ WholeOption = Annotated[bool, typer.Option("--whole", help="Judge the entire tra
 KindOption = Annotated[
     int, typer.Option("--kind", min=1, metavar="N", help="Where the steps are of several kinds, the one to report on.")
 ]
+AllStepsOption = Annotated[
+    bool, typer.Option("--all-steps", help="Price every step of a long window, not a stretch that stands for them.")
+]
 IgnoreOption = Annotated[
     list[str] | None,
     typer.Option("--ignore", metavar="RULE", help="Leave a rule out of the findings and the prediction. Repeatable."),

@@ -16,6 +16,7 @@ from overlapcheck.analyzers.pricing.findings import (
     unpriced,
 )
 from overlapcheck.analyzers.pricing.hooks import inspected_fixes, proposed_fixes
+from overlapcheck.analyzers.pricing.long_window import LongWindow, find_long_window
 from overlapcheck.analyzers.pricing.outcome import facts_only, price
 from overlapcheck.analyzers.pricing.pricing import Fix, Pricer
 from overlapcheck.analyzers.pricing.timeline import build_timeline, spans_ns
@@ -69,11 +70,13 @@ def _in_brief(diagnosis: Diagnosis) -> StepKind:
 
 
 def _diagnose_steps(trace: Trace, selection: Selection, settings: Settings, review: Review | None) -> Diagnosis:
-    activity = gather_activity(trace, selection)
+    long = find_long_window(trace, selection, settings)
+    activity = gather_activity(trace, long.stretch if long else selection)
     if not ((activity.ops.instance >= 0) & ~activity.ops.between).any():
         reason = "no GPU work was submitted inside the window. Choose another with --range or --whole."
         return _without_work(trace, settings, activity.selection, reason)
-    return _diagnose_model(build_model(activity, settings), settings, review)
+    diagnosis = _diagnose_model(build_model(activity, settings), settings, review, long)
+    return long.widen(diagnosis) if long else diagnosis
 
 
 def _without_work(trace: Trace, settings: Settings, selection: Selection | None, reason: str) -> Diagnosis:
@@ -84,7 +87,7 @@ def _without_work(trace: Trace, settings: Settings, selection: Selection | None,
     return Diagnosis(trace, verdict, headline, None, window, findings=findings, caveats=tuple(trace_caveats(trace)))
 
 
-def _diagnose_model(model: Model, settings: Settings, review: Review | None) -> Diagnosis:
+def _diagnose_model(model: Model, settings: Settings, review: Review | None, long: LongWindow | None) -> Diagnosis:
     trace, pricer = model.trace, Pricer(model, recorder_cost(model))
     steps, recorded = model.recorded_steps, pricer.as_recorded
     with ThreadPoolExecutor(1) as pool:
@@ -110,10 +113,11 @@ def _diagnose_model(model: Model, settings: Settings, review: Review | None) -> 
         predicted_mean_ms=outcome.predicted_mean_ms,
         predicted_mean_range_ms=outcome.predicted_mean_range_ms,
     )
+    window = with_unrecorded_times(window, pricer, outcome)
+    window = long.widen_window(window) if long else window
     if abstention:
         verdict, headline = abstain(findings, abstention)
     else:
-        window = with_unrecorded_times(window, pricer, outcome)
         limit = describe_limit(model, outcome.limit, outcome.path, findings)
         verdict, headline = conclude(findings, window, limit, outcome.remainder)
     return Diagnosis(

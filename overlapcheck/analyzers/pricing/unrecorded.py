@@ -11,7 +11,6 @@ from overlapcheck.analyzers.pricing.pricing import Pricer
 
 
 def with_unrecorded_times(window: Window, pricer: Pricer, outcome: Outcome) -> Window:
-    """For a window whose replay can be trusted."""
     cost, recorded_ms = pricer.cost, outcome.predicted_mean_ms
     if cost is None or recorded_ms is None:
         return window

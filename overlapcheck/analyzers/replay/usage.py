@@ -16,7 +16,7 @@ from overlapcheck.analyzers.model.steps import Steps
 from overlapcheck.analyzers.window.activity import KERNELS, MEMORY_CALLS, TRANSFERS, WAITS
 from overlapcheck.trace.kinds import OpKind
 
-_COPIES = (*TRANSFERS, OpKind.DEVICE_COPY, OpKind.PEER_COPY, OpKind.HOST_COPY, OpKind.UNKNOWN_COPY)
+COPIES = (*TRANSFERS, OpKind.DEVICE_COPY, OpKind.PEER_COPY, OpKind.HOST_COPY, OpKind.UNKNOWN_COPY)
 _CAUSES = list(Cause)
 
 
@@ -76,7 +76,7 @@ def _summary(
     def of_kind(*kinds: OpKind) -> Bools:
         return on_device & model.activity.ops_of(*kinds)
 
-    kernels, copies = _busy(model, of_kind(*KERNELS)), _busy(model, of_kind(*_COPIES))
+    kernels, copies = _busy(model, of_kind(*KERNELS)), _busy(model, of_kind(*COPIES))
     communication, hidden_ns = _busy(model, of_kind(OpKind.COMMUNICATION)), 0.0
     if communication.total_ns:
         hidden_ns = communication.shared_ns(_busy(model, of_kind(OpKind.KERNEL, OpKind.GRAPH)))
@@ -84,7 +84,7 @@ def _summary(
         device=device,
         name=dict(model.trace.devices.select("device", "name").iter_rows()).get(device) or f"GPU {device}",
         kernels=int(np.count_nonzero(of_kind(*KERNELS))),
-        copies=int(np.count_nonzero(of_kind(*_COPIES))),
+        copies=int(np.count_nonzero(of_kind(*COPIES))),
         kernel_busy_ns=round(kernels.total_ns),
         copy_busy_ns=round(copies.total_ns),
         overlap_ns=round(kernels.shared_ns(copies)),

@@ -51,3 +51,8 @@ COLD_EXCESS_SHARE = 0.25
 
 MOST_COLD_STEPS = 5
 """`torch.compile` compiles in the first steps and captures its graphs in the third, and DDP rebuilds its buckets."""
+
+STRETCH_OPS = 100_000
+"""The fewest operations that are priced for a long window. A model of these takes under a second."""
+STRETCH_ERROR_SHARE = 0.01
+"""Of a step: how far a stretch may misstate the time of any sort of call or operation. A warning takes 3%."""

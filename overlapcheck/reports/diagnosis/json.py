@@ -51,6 +51,7 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
             "recording_cost_measured": window.recording_cost_measured,
             "elapsed_ms": window.elapsed_ms,
             "slowest": window.slowest,
+            "priced": window.priced,
             "step": window.step,
             "margins": asdict(window.margins) if window.margins else None,
             "name": window.name,

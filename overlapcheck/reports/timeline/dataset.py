@@ -133,7 +133,10 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
     fixes = Fixes.of(diagnosis) if predicted else Fixes()
     if fixes.toggles:
         drawn = nearest(kept_ops, steps[typical], 2 * budget // 2 ** len(fixes.toggles))
-        data["predictions"] = predictions(timeline, fixes, ops, drawn, op_index, before, origin, bins.count // 2)
+        priced = range(*window.priced or (0, window.instances))
+        data["predictions"] = predictions(
+            timeline, fixes, ops, drawn, op_index, before, priced, origin, bins.count // 2
+        )
         if len(drawn) < kept_ops.height:
             omissions.append(f"Predictions show {counted(len(drawn), 'operation')} one by one, and the rest as bars.")
     return Dataset(data, tuple(omissions), breakdown, fixes.toggles, len(fixes.standing))

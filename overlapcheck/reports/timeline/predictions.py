@@ -47,25 +47,32 @@ def predictions(
     drawn: Sequence[int],
     op_index: dict[int, int],
     steps_before: Sequence[int | None],
+    priced: range,
     origin_ns: int,
     bin_count: int,
 ) -> list[dict[str, Any]]:
-    """`ops` are the recorded operations, and those in `drawn` are kept one by one."""
+    """`ops` are the recorded operations, and those in `drawn` are kept one by one.
+
+    Only the `priced` steps are replayed. Under any other step, a page shows one of those.
+    """
+    before = [None if step is None or step not in priced else step - priced.start for step in steps_before]
+    shown = [(step - priced.start) % len(priced) for step in range(len(steps_before))]
     recorded = ops.select(
         "track", "lane", "call", *_STREAM, was_start="start_ns", was_end="end_ns", drawn=among("op", drawn)
     )
     made = []
     for bits in range(2 ** len(fixes.toggles)):
         prediction = timeline.replay(fixes.ticked(bits))
-        rows = prediction.ops.hstack(recorded)
+        rows = prediction.ops.hstack(recorded.head(len(prediction.ops)))
         detailed = rows.filter("drawn").sort("start_ns", maintain_order=True)
         spans = prediction.spans_ns
         bins = Bins.over((min(start for start, _ in spans), max(end for _, end in spans)), bin_count)
         others = rows.select("track", "start_ns", "end_ns").filter(~rows["drawn"])
+        steps = shifted(elapsed_spans(spans, before[priced.start : priced.stop]), origin_ns)
         made.append(
             {
                 "timeMs": prediction.unrecorded_ms or prediction.mean_ms or prediction.time_ms,
-                "steps": shifted(elapsed_spans(spans, steps_before), origin_ns),
+                "steps": [steps[step] for step in shown],
                 "ops": {**timed_columns(detailed, origin_ns, "pinned"), "op": [op_index[op] for op in detailed["op"]]},
                 "otherOps": busy_shares(others, "track", bins, origin_ns),
                 "movedTracks": _moved_tracks(detailed),
