@@ -24,7 +24,7 @@ def test_first_screen_and_the_operation_under_a_click(open_page):
         box = page.locator(part).bounding_box()
         assert box["y"] + box["height"] < 768
     assert "Fixable" in page.inner_text("h1")
-    for time_ms in (diagnosis.window.mean_ms, diagnosis.window.predicted_mean_ms):
+    for time_ms in (diagnosis.window.unrecorded_ms, diagnosis.window.predicted_unrecorded_ms):
         assert duration_ms(time_ms) in page.inner_text("#times")
     assert "pipeline.py:41" in page.inner_text("#plan")
     assert page.inner_text("#finding-0 .here") == "41stream.synchronize()"
@@ -56,12 +56,13 @@ def test_findings_zoom_and_ticks_change_the_prediction(open_page):
     assert layer(page, "evidence")
 
     page.click("[data-action=step]")
-    assert duration_ms(diagnosis.window.predicted_mean_ms) in page.inner_text(".fixes output")
+    assert duration_ms(diagnosis.window.predicted_unrecorded_ms) in page.inner_text(".fixes output")
     all_fixed = layer(page, "compute")
     assert page.locator("[name=fix]").count() == len(fixes) > 1
     for number, box in enumerate(page.locator("[name=fix]").all(), 1):
         box.uncheck()
-        assert duration_ms(diagnosis.timeline.replay(fixes[number:]).mean_ms) in page.inner_text(".fixes output")
+        predicted_ms = diagnosis.timeline.replay(fixes[number:]).unrecorded_ms
+        assert duration_ms(predicted_ms) in page.inner_text(".fixes output")
     assert layer(page, "compute") != all_fixed
 
 

@@ -62,7 +62,8 @@ def test_terminal_names_cause_line_saving_and_outlook():
     assert [strip.split()[0] for strip in strips] == ["upload", "compute", "download"]
     assert all(len(re.findall("[█▒░]+", strip)) == 4 for strip in strips)
     assert any(re.match(r"early-sync  pipeline.py:41  stream.synchronize\(\) +saves 7\.\d+ ms", line) for line in lines)
-    assert lines[-1].startswith(f"With this fix: {duration_pair(window.mean_ms, ' → ', window.predicted_mean_ms)}")
+    times = duration_pair(window.unrecorded_ms, " → ", window.predicted_unrecorded_ms)
+    assert lines[-1].startswith(f"With this fix: {times}")
     assert len(lines) < 36
 
 
@@ -121,15 +122,14 @@ def test_json_has_the_promised_keys():
     finding = data["findings"][0]
     assert finding.keys() >= {"rule", "severity", "confidence", "saving_ms", "count", "location", "message", "fix"}
     assert (finding["location"]["file"], finding["location"]["line"]) == ("pipeline.py", 41)
-    assert data["plan"] == [
-        {"findings": [0], **{key: data["window"][key] for key in ("predicted_ms", "predicted_mean_ms")}}
-    ]
+    predictions = ("predicted_ms", "predicted_mean_ms", "predicted_unrecorded_ms")
+    assert data["plan"] == [{"findings": [0], **{key: data["window"][key] for key in predictions}}]
 
 
 def test_markdown_has_the_times_the_plan_and_the_fix():
     diagnosis = sourced()
     page = PARSER.render(markdown_report(diagnosis))
-    assert f"<td>{duration_ms(diagnosis.window.predicted_mean_ms)}</td>" in page
+    assert f"<td>{duration_ms(diagnosis.window.predicted_unrecorded_ms)}</td>" in page
     assert "<li><code>early-sync</code> at <code>pipeline.py:41</code>" in page
     assert "<strong>Fix:</strong>" in page
 
