@@ -1,4 +1,4 @@
-"""Times a full diagnosis to JSON beside its peers, and checks the targets of docs/speed.md. Exits 1 on a miss.
+"""Times a full diagnosis to JSON beside its peers, and checks each target that it prints. Exits 1 on a miss.
 
 python benchmarks/speed.py --export EXPORT.sqlite --nsys NSYS --profile TRACE.json --hta-python PYTHON
 """
@@ -9,15 +9,15 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 from measuring import OVERLAPCHECK, Cost, machine, measure
-from tiling import tile_export, tile_profile, unpack
+from tiling import tile_export, tile_profile, unpack, write_stream_per_chunk
 
 Row = tuple[str, str, str, str, bool | None]
 """The work, our cost, the peer's, the target, and whether it holds: None without the peer."""
 
-_SPEEDUPS = {1: 2, 10: 4}
 _LINEAR_SLACK = 1.25
 _HTA = """
 import sys
@@ -42,22 +42,42 @@ def against(work: str, ours: Cost, peer_name: str, peer: Cost | None, speedup: i
     return work, str(ours), f"{peer_name}: {peer}", f"{speedup} times faster (is {ratio:.1f})", ratio >= speedup
 
 
+def within(work: str, ours: Cost, most_mib: int) -> Row:
+    return work, str(ours), "", f"under {most_mib:,} MiB", ours.peak_mib < most_mib
+
+
+def linear(work: str, ours: Cost, smaller: Cost, times: float) -> Row:
+    growth = ours.wall_s / smaller.wall_s
+    target = f"linear (is × {growth:.1f} for × {times:.1f})"
+    return work, str(ours), "", target, growth <= times * _LINEAR_SLACK
+
+
 def export_rows(export: Path, nsys: str | None, folder: Path, repeats: int) -> Iterator[Row]:
-    costs = {}
-    for times in (1, 10, 30):
-        file = folder / "tiled.sqlite"
+    file, costs = folder / "tiled.sqlite", {}
+    for times, speedup in ((1, 2), (10, 7)):
         work = f"nsys export × {times}, {tile_export(export, times, file):,} rows"
-        costs[times] = ours = diagnosis_cost(file, repeats)
-        if times in _SPEEDUPS:
-            peer = measure([nsys, "analyze", file], repeats if times == 1 else 1) if nsys else None
-            yield against(work, ours, "`nsys analyze`", peer, _SPEEDUPS[times])
-        if times == 10:
-            yield work, str(ours), "", "under 1 GiB", ours.peak_mib < 1024
-        if times > 1:
-            smaller = 1 if times == 10 else 10
-            growth = ours.wall_s / costs[smaller].wall_s, ours.peak_mib / costs[smaller].peak_mib
-            target = f"linear from × {smaller} (time × {growth[0]:.1f}, memory × {growth[1]:.1f})"
-            yield work, str(ours), "", target, max(growth) <= times / smaller * _LINEAR_SLACK
+        costs[times] = diagnosis_cost(file, repeats)
+        peer = measure([nsys, "analyze", file], repeats if times == 1 else 1) if nsys else None
+        yield against(work, costs[times], "`nsys analyze`", peer, speedup)
+    yield within(work, costs[10], 640)
+    page = measure([*OVERLAPCHECK, "analyze", file, "--html", folder / "page.html"], repeats)
+    yield within("The same, with `--html`", page, 1024)
+    yield within("`diff` of two such", measure([*OVERLAPCHECK, "diff", file, file], 1), 1024)
+    work = f"nsys export × 100, {tile_export(export, 100, file):,} rows"
+    longest = diagnosis_cost(file, 1)
+    yield linear(work, longest, costs[10], 10)
+    yield within(work, longest, 4096)
+    file.unlink()
+
+
+def stream_rows(folder: Path, repeats: int) -> Iterator[Row]:
+    file, costs = folder / "streams.octrace", {}
+    for streams in (2_000, 6_000, 20_000):
+        with ProcessPoolExecutor(1) as apart:
+            apart.submit(write_stream_per_chunk, streams, file).result()
+        costs[streams] = diagnosis_cost(file, repeats)
+    for fewer, streams in pairwise(costs):
+        yield linear(f"A stream for each of {streams:,} chunks", costs[streams], costs[fewer], streams / fewer)
 
 
 def profile_rows(profile: Path, hta_python: str | None, folder: Path, repeats: int) -> Iterator[Row]:
@@ -67,8 +87,7 @@ def profile_rows(profile: Path, hta_python: str | None, folder: Path, repeats: i
     yield against(work, diagnosis_cost(file, repeats), "HolisticTraceAnalysis", peer, 2)
     with ProcessPoolExecutor(1) as apart:  # a child's peak memory starts from its parent's
         apart.submit(tile_profile, profile, 10**9, file).result()
-    ours = diagnosis_cost(file, 1)
-    yield "PyTorch trace, tiled to 1 GB", str(ours), "", "under 1.5 GiB", ours.peak_mib < 1536
+    yield within("PyTorch trace, tiled to 1 GB", diagnosis_cost(file, 1), 624)
 
 
 def help_row(repeats: int) -> Row:
@@ -89,6 +108,7 @@ def main() -> int:
 
     def rows(folder: Path) -> Iterator[Row]:
         yield help_row(given.repeats)
+        yield from stream_rows(folder, given.repeats)
         if given.export:
             yield from export_rows(given.export, given.nsys, folder, given.repeats)
         if given.profile:

@@ -1,4 +1,4 @@
-"""Makes long traces by repeating real ones. They serve for timing only: they are no recordings."""
+"""Makes long traces, mostly by repeating real ones. They serve for timing only: they are no recordings."""
 
 import gzip
 import json
@@ -6,6 +6,7 @@ import lzma
 import re
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -64,3 +65,17 @@ def tile_profile(source: Path, least_bytes: int, target: Path) -> None:
             file.write(("," if copy else "") + "".join(parts))
             copy += 1
         file.write(text[end - 1 :])
+
+
+def write_stream_per_chunk(chunks: int, target: Path) -> None:
+    """A built pipeline that puts each chunk on a new stream, and waits only at its end."""
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+    from tracebuilder import Program
+
+    from overlapcheck.trace.octrace import write_octrace
+
+    program = Program()
+    for stream in range(1, chunks + 1):
+        program.chunk(stream, upload=0.2, kernel=0.5, download=0.2)
+    program.sync()
+    write_octrace(program.trace(), target)
