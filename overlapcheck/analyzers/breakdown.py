@@ -9,6 +9,18 @@ import numpy as np
 import polars as pl
 
 from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.arrays import (
+    Bools,
+    Ints,
+    dense,
+    inverse,
+    mask_of,
+    no_indices,
+    pick,
+    previous_in_group,
+    where,
+)
+from overlapcheck.analyzers.base.tables import codes, partition
 from overlapcheck.analyzers.diagnosis import Diagnosis
 from overlapcheck.trace.kernel_names import Work, short_name, work_of
 from overlapcheck.trace.kinds import OpKind
@@ -88,42 +100,49 @@ def break_down(diagnosis: Diagnosis) -> Breakdown:
     """Empty where nothing was timed. A page fault is the time of the kernel that it stalls, so it is not added."""
     trace, timeline = diagnosis.trace, diagnosis.timeline
     timed = timeline is not None and not trace.info.race_pass
-    rows = timeline.ops["op"].cast(pl.Int64).sort() if timeline and timed else pl.Series("op", [], pl.Int64)
-    ops = trace.ops.select("pid", "stream", "start_ns", "end_ns", "kind", "name", "call", "capture_site")[rows]
-    ops = ops.with_columns(rows)
+    counted = mask_of(timeline.ops["op"].to_numpy() if timeline and timed else no_indices(), len(trace.ops))
     page_fault = (pl.col("kind") == OpKind.MIGRATION) & pl.col("call").is_null()
-    ops = ops.filter(~page_fault, pl.col("kind") != OpKind.HOST_FUNCTION)
-    launches = trace.calls.select(pl.col("pid", "tid", "start_ns", "site").gather(ops["call"]))
-    ops = ops.with_columns(
-        _innermost_ranges(trace, launches),
-        site=pl.col("capture_site").fill_null(launches["site"]),
-        time_ns=pl.col("end_ns") - pl.col("start_ns"),
-    )
+    counted &= trace.ops.select(~page_fault & (pl.col("kind") != OpKind.HOST_FUNCTION)).to_series().to_numpy()
+    rows = where(counted)
+
+    def column(name: str) -> Ints:
+        return codes(trace.ops[name])[rows]
+
+    call, capture_site = column("call"), column("capture_site")
+    site = np.where(capture_site >= 0, capture_site, pick(codes(trace.calls["site"]), call))
+    ranges = trace.ranges.filter(pl.col("domain").cast(pl.String).ne_missing("overlapcheck"))
+    in_range = pick(_innermost_ranges(ranges, trace.calls), call)
 
     # Strings are worked out once for each distinct launch, because there can be millions of operations.
-    key = ["kind", "name", "site", "range"]
-    distinct = _described(ops.select(key).unique(maintain_order=True), trace, diagnosis.window.instances)
-    ops = ops.join(
-        distinct.select(*key, "fusable").with_row_index("row"), key, "left", nulls_equal=True, maintain_order="left"
+    launch, first = _in_order_of_appearance(
+        dense(dense(column("kind"), column("name")), site, pick(codes(ranges["name"]), in_range))
     )
-    sums = (
-        ops.with_columns(chained=_in_chain())
-        .group_by("row")
-        .agg(
-            count=pl.len().cast(pl.Int64),
-            time_ns=pl.sum("time_ns"),
-            chained_ns=pl.col("time_ns").filter("chained").sum(),
-        )
+    distinct = trace.ops.select("kind", "name")[rows[first]].with_columns(
+        site=pl.Series(site[first]).replace(-1, None),
+        range=ranges["name"].gather(pl.Series(in_range[first]).replace(-1, None)),
     )
-    distinct = distinct.drop("name", "range").rename({"short": "name", "range_name": "range"})
-    distinct = distinct.hstack(sums.sort("row").drop("row"))
+    distinct = _described(distinct, trace, diagnosis.window.instances)
+    time_ns = column("end_ns") - column("start_ns")
+    short_and_fusable = distinct["fusable"].to_numpy()[launch] & (time_ns < tuning.breakdown.SHORT_KERNEL_NS)
+    chained = _in_chain(short_and_fusable, dense(column("pid"), column("stream")))
+    weights = {"count": None, "time_ns": time_ns, "chained_ns": time_ns * chained}
+    sums = {name: np.bincount(launch, weight, len(first)).astype(np.int64) for name, weight in weights.items()}
+    distinct = distinct.drop("name", "range").rename({"short": "name", "range_name": "range"}).with_columns(**sums)
     entries = distinct.group_by(_ENTRY_KEY, maintain_order=True).agg(
         pl.first("code"), pl.col("count", "time_ns", "chained_ns").sum()
     )
     entries = entries.sort("time_ns", descending=True, maintain_order=True)
     numbered = entries.select(_ENTRY_KEY).with_row_index("entry")
     entry = distinct.join(numbered, _ENTRY_KEY, "left", nulls_equal=True, maintain_order="left")["entry"]
-    return Breakdown(entries, ops.select("op", entry.gather(ops["row"])), max(diagnosis.window.instances, 1))
+    members = pl.DataFrame({"op": rows, "entry": entry.gather(launch)})
+    return Breakdown(entries, members, max(diagnosis.window.instances, 1))
+
+
+def _in_order_of_appearance(group: Ints) -> tuple[Ints, Ints]:
+    """The groups numbered anew, and the first element of each. The codes of names differ from run to run."""
+    first = inverse(group, int(group.max(initial=-1)) + 1)
+    order = np.argsort(first)
+    return np.argsort(order).astype(np.int32)[group], first[order]
 
 
 def op_names(kind: OpKind, name: str | None) -> tuple[str, str]:
@@ -173,32 +192,31 @@ def _without_counters(name: pl.Expr, trace: Trace, steps: int) -> pl.Expr:
     return pl.when(name.is_in(once.implode())).then(name.str.replace_all(r"\d+", "*")).otherwise(name)
 
 
-def _in_chain() -> pl.Expr:
-    """Short elementwise kernels that run next to another on their stream."""
-    link = pl.col("fusable") & (pl.col("time_ns") < tuning.breakdown.SHORT_KERNEL_NS)
-    beside = link.shift(1, fill_value=False) | link.shift(-1, fill_value=False)
-    return link & beside.over("pid", "stream")
+def _in_chain(link: Bools, stream: Ints) -> Bools:
+    """The links that run next to another on their stream."""
+    previous = previous_in_group(stream)
+    follows_one = link & pick(link, previous, False)
+    return follows_one | mask_of(previous[follows_one], len(link))
 
 
-def _innermost_ranges(trace: Trace, launches: pl.DataFrame) -> pl.Series:
-    """The name of the innermost range around each launch: on its own thread, or else on any of its process.
+def _innermost_ranges(ranges: pl.DataFrame, calls: pl.DataFrame) -> Ints:
+    """The innermost of these ranges around each call: on its own thread, or else on any of its process.
 
     PyTorch launches the backward pass from another thread than the one that opened the range.
     """
-    ranges = trace.ranges.filter(pl.col("domain").cast(pl.String).ne_missing("overlapcheck"))
-    ranges = ranges.sort("start_ns", "end_ns", descending=[False, True]).with_row_index("row")
-    found = np.full(launches.height, -1, np.int64)
-    launches = launches.with_row_index("launch").drop_nulls("start_ns").sort("start_ns")
+    ranges = ranges.with_row_index("row").sort("start_ns", "end_ns", descending=[False, True])
+    found = np.full(calls.height, -1, np.int32)
+    calls = calls.select("pid", "tid", "start_ns").with_row_index("call")
     for scope in (["pid"], ["pid", "tid"]):
-        by_owner = launches.partition_by(scope, as_dict=True)
+        by_owner = partition(calls, scope)
         for owner, theirs in ranges.partition_by(scope, as_dict=True).items():
             if owner in by_owner:
-                times, launch = (by_owner[owner][name].to_numpy() for name in ("start_ns", "launch"))
+                times, call = (by_owner[owner][name].to_numpy() for name in ("start_ns", "call"))
                 first, last = (np.searchsorted(times, theirs[name].to_numpy()) for name in ("start_ns", "end_ns"))
                 holding = first < last
                 # Inner ranges start later, so they overwrite the outer ones.
                 for row, low, high in zip(
                     theirs["row"].to_numpy()[holding], first[holding], last[holding], strict=True
                 ):
-                    found[launch[low:high]] = row
-    return ranges["name"].gather(pl.Series(found).replace(-1, None)).alias("range")
+                    found[call[low:high]] = row
+    return found

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from overlapcheck.cli import options
+from overlapcheck.cli.allocators import spare_memory
 
 
 def diff(
@@ -24,6 +25,8 @@ def diff(
     nsys: options.NsysOption = None,
 ) -> None:
     """Compare two traces: time, noise, and findings fixed and new."""
+    spare_memory()
+
     from overlapcheck.analyzers.comparison import compare, compare_traces
     from overlapcheck.cli.delivery import exit_status, make_request, show, working, write_reports
     from overlapcheck.cli.ranks import trace_to_compare

@@ -24,6 +24,7 @@ from overlapcheck.analyzers.base.arrays import (
     Ints,
     group_order,
     is_any,
+    mask_of,
     no_indices,
     pick,
     previous_in_group,
@@ -66,7 +67,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     by_compiling = role is Role.FIX and compiles_only_the_model(model)
     whole_step = (by_compiling or _is_whole_step(model, launches)) and not one_launch_a_step
     if whole_step:
-        captured = np.union1d(captured, _between_kernels(model))
+        captured = where(mask_of(np.r_[captured, _between_kernels(model)], len(calls)))
     if by_compiling:
         captured, added = _within_the_model(model, captured)
         launches = np.intersect1d(launches, captured)

@@ -12,6 +12,7 @@ import polars as pl
 
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, dense, pick, previous_in_group, where
+from overlapcheck.analyzers.base.tables import codes
 from overlapcheck.analyzers.window.owners import Owners
 from overlapcheck.trace.kinds import CallKind
 
@@ -144,9 +145,7 @@ def _ops(owners: Owners) -> Iterator[_Piece]:
 
 
 def _codes(rows: pl.DataFrame, columns: tuple[str, ...]) -> list[Ints]:
-    codes = (rows[name].to_physical() for name in columns)
-    signed = (column if column.dtype.is_signed_integer() else column.cast(pl.Int32) for column in codes)
-    return [column.fill_null(-1).to_numpy() for column in signed]
+    return [codes(rows[name]) for name in columns]
 
 
 def _by_sort(pieces: Iterator[_Piece], block_of_step: Ints) -> pl.DataFrame:

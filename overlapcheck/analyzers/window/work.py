@@ -8,6 +8,7 @@ import polars as pl
 
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Ints, pick
+from overlapcheck.analyzers.base.tables import partition
 from overlapcheck.analyzers.window.selection import Selection
 from overlapcheck.trace.kinds import OpKind
 from overlapcheck.trace.model import Trace
@@ -95,9 +96,9 @@ class Work:
         """Each track's instances and running totals, and the last row before each instance and inside it."""
         owners = selection.owners
         if owners not in self._tracks:
-            parts = _partition(self.table, owners)
+            parts = partition(self.table, owners)
             self._tracks[owners] = {key: part.select(**_RUNNING_TOTALS) for key, part in parts.items()}
-        for key, track in _partition(selection.instances.with_row_index("instance"), owners).items():
+        for key, track in partition(selection.instances.with_row_index("instance"), owners).items():
             if (totals := self._tracks[owners].get(key)) is not None:
                 submitted = totals["start_ns"].to_numpy()
                 # Where one instance ends just as the next starts, the moment is the next one's.
@@ -105,11 +106,3 @@ class Work:
                 before = np.searchsorted(submitted, track["start_ns"].to_numpy(), "left") - 1
                 last = np.searchsorted(submitted, end.to_numpy(), "right") - 1
                 yield track["instance"].to_numpy(), totals, before, np.maximum(last, before)
-
-
-def _partition(table: pl.DataFrame, owners: tuple[str, ...]) -> dict[tuple[object, ...], pl.DataFrame]:
-    if len(table) and all(
-        table[owner].min() == table[owner].max() and not table[owner].has_nulls() for owner in owners
-    ):
-        return {tuple(table[owner][0] for owner in owners): table}  # spares a copy
-    return table.partition_by(list(owners), as_dict=True) if owners else {}

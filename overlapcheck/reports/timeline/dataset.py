@@ -68,7 +68,7 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
     in_view = touches([extent, *(span for span in wanted if span[0] < extent[0] or span[1] > extent[1])])
 
     breakdown = break_down(diagnosis)
-    ops, tracks = tracked(ops_table(diagnosis).join(breakdown.members, "op", "left", maintain_order="left"))
+    ops, tracks = tracked(_with_entries(ops_table(diagnosis), breakdown.members, len(trace.ops)))
     calls, ranges = trace.calls.lazy().with_row_index("call").filter(in_view).collect(), trace.ranges.filter(in_view)
     threads = host_threads(calls, ranges, trace.threads, extent)
     calls, ranges = threads.of(calls), threads.of(ranges)
@@ -83,10 +83,11 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
     cited_ops = [op for evidence in shown[:_MOST_FINDINGS] for op in evidence.ops[:_MOST_CITED]]
     cited_calls = [call for evidence in shown[:_MOST_FINDINGS] for call in evidence.calls[:_MOST_CITED]]
     ops = ops.with_columns(kept=keep | among("op", cited_ops))
-    kept_ops, other_ops = ops.filter("kept").sort("start_ns", maintain_order=True), ops.filter(~pl.col("kept"))
+    kept_ops = ops.filter("kept").sort("start_ns", maintain_order=True)
+    other_ops = ops.select("track", "entry", "kind", "name", "start_ns", "end_ns").filter(~ops["kept"])
     kept_ops = kept_ops.with_columns(trace.ops["capture_site"].gather(kept_ops["op"]))
     calls = calls.with_columns(kept=keep | among("call", [*kept_ops["call"].drop_nulls(), *cited_calls]))
-    kept_calls = calls.filter("kept")
+    kept_calls, other_calls = calls.filter("kept"), calls.select("row", "start_ns", "end_ns").filter(~calls["kept"])
     op_index = {op: index for index, op in enumerate(kept_ops["op"])}
     call_index = {call: index for index, call in enumerate(kept_calls["call"])}
     other_idle = idle.filter(~keep).with_columns(row=pl.format("{}/{}/{}", "device", "lane", "cause"))
@@ -117,7 +118,7 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
         "detail": detail and shifted(detail, origin),
         "otherOps": busy_shares(other_ops, "track", bins, origin),
         "otherRuns": _other_runs(other_ops, extent),
-        "otherCalls": busy_shares(calls.filter(~pl.col("kept")), "row", bins, origin),
+        "otherCalls": busy_shares(other_calls, "row", bins, origin),
         "otherIdle": busy_shares(other_idle, "row", Bins.over(extent, bins.count // 4), origin),
         "evidence": [_evidence(found, op_index, call_index, origin) for found in diagnosis.findings],
         "predictions": [],
@@ -140,6 +141,12 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
         if len(drawn) < kept_ops.height:
             omissions.append(f"Predictions show {counted(len(drawn), 'operation')} one by one, and the rest as bars.")
     return Dataset(data, tuple(omissions), breakdown, fixes.toggles, len(fixes.standing))
+
+
+def _with_entries(ops: pl.DataFrame, members: pl.DataFrame, trace_ops: int) -> pl.DataFrame:
+    """Adds each operation's row of the kernel table. A join would copy every column."""
+    entry_of_op = pl.repeat(None, trace_ops, dtype=members["entry"].dtype, eager=True)
+    return ops.with_columns(entry=entry_of_op.scatter(members["op"], members["entry"]).gather(ops["op"]))
 
 
 def _detail(tables: Sequence[pl.DataFrame], first: Span, others: Sequence[Span], budget: int) -> list[Span] | None:

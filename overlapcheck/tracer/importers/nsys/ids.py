@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 NONE = 0xFFFFFFFF
 _FIELD = 1 << 24
+_MOST_DENSE_IDS = 1 << 18
 
 
 def pid_of(column: str) -> pl.Expr:
@@ -35,8 +37,12 @@ class Strings:
 
     def decode(self, ids: pl.Series, dtype: pl.DataType, meaning: Callable[[str], str] = str) -> pl.Series:
         """Gives each id the meaning of its string, working once for each distinct id."""
-        known = [each for each in ids.unique() if each in self.by_id]
-        if not known:
-            return pl.Series(ids.name, dtype=dtype).extend_constant(None, len(ids))
-        values = pl.Series([str(meaning(self.by_id[each])) for each in known], dtype=dtype)
-        return values.gather(ids.replace_strict(known, range(len(known)), default=None, return_dtype=pl.UInt32))
+        keys = ids.fill_null(-1).to_numpy()
+        if not len(keys) or keys.min() < -1 or keys.max() > _MOST_DENSE_IDS:
+            distinct, position = np.unique(keys, return_inverse=True)
+        else:  # nsys counts its strings from 0, so a table does what sorting would, several times faster
+            is_used = np.bincount(keys + 1) > 0
+            distinct, position = np.flatnonzero(is_used) - 1, (np.cumsum(is_used, dtype=np.uint32) - 1)[keys + 1]
+        texts = (self.by_id.get(key) for key in distinct.tolist())
+        values = pl.Series(ids.name, [None if text is None else str(meaning(text)) for text in texts], dtype)
+        return values.gather(position)
