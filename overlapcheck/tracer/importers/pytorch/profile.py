@@ -20,8 +20,9 @@ from overlapcheck.tracer.importers.inference import infer_waits
 from overlapcheck.tracer.importers.profilers import PYTORCH_CALL_OVERHEAD_NS
 from overlapcheck.tracer.importers.pytorch.collectives import collectives_table
 from overlapcheck.tracer.importers.pytorch.cut import keep_whole_part
-from overlapcheck.tracer.importers.pytorch.events import integers, read_events, texts
+from overlapcheck.tracer.importers.pytorch.events import integers, texts
 from overlapcheck.tracer.importers.pytorch.host import host_tables
+from overlapcheck.tracer.importers.pytorch.parts import read_in_parts
 from overlapcheck.tracer.importers.pytorch.places import place_calls
 from overlapcheck.tracer.importers.source import Source
 
@@ -73,7 +74,7 @@ _FIRST_NS = 1000
 
 
 def read_pytorch(source: Source) -> Trace:
-    events = read_events(source)
+    events = read_in_parts(source)
     tables = _from_first_event(events.tables)
     calls, ops = classify_calls(tables.pop("calls")), _ops(tables)
     if events.lost_events:

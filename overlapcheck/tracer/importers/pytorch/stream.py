@@ -17,7 +17,7 @@ BLOCK_BYTES = 1 << 20
 _T = TypeVar("_T")
 _BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+([\[\]{}])', re.DOTALL)
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[\Z')
-_SEAM = re.compile(rb'\}\s{0,64},\s{0,64}\{\s{0,64}"')
+SEAM = re.compile(rb'\}\s{0,64},\s{0,64}\{\s{0,64}"')
 _FILLING = re.compile(rb"[, \t\r\n]*")
 _SEAM_SEARCH_BYTES = 1 << 14
 _CONTROLS = bytes.maketrans(bytes(range(32)), b" " * 32)
@@ -108,7 +108,7 @@ class EventStream(Generic[_T]):
 
     def _guess_batch(self) -> list[_T] | None:
         """Cuts at what looks like a seam between events. A cut anywhere else cannot decode."""
-        seam = _SEAM.search(self._pending, max(len(self._pending) - _SEAM_SEARCH_BYTES, 0))
+        seam = SEAM.search(self._pending, max(len(self._pending) - _SEAM_SEARCH_BYTES, 0))
         if seam is None:
             return None
         cut = seam.start() + 1
