@@ -34,7 +34,7 @@ def place_calls(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Returns `calls` with their sites, and the sites."""
     in_frame = fold_spans(calls, frames.with_columns(stack=None), _Frame(), _enter_frame)
-    in_operator = fold_spans(calls, operators, _Operator(), _enter_operator)
+    in_operator = fold_spans(calls, _outside_aten(operators), _Operator(), _enter_operator)
     _lend_frames_to_backward_threads(calls, frames, in_frame)
     numbers: dict[tuple[_Frame, _Operator], int] = {}
     sites = [numbers.setdefault(place, len(numbers)) for place in zip(in_frame, in_operator, strict=True)]
@@ -44,6 +44,14 @@ def place_calls(
     distinct = {row: index for index, row in enumerate(dict.fromkeys(row for row in rows if any(row)))}
     site = pl.Series([distinct.get(row) for row in rows], dtype=pl.Int32).gather(pl.Series(sites, dtype=pl.UInt32))
     return calls.with_columns(site=site), pl.DataFrame(list(distinct), schema, orient="row")
+
+
+def _outside_aten(operators: pl.DataFrame) -> pl.DataFrame:
+    """Most operators lie inside an ATen one, where they name no call, and folding them costs seconds."""
+    names = operators["name"].unique()
+    is_aten = pl.col("name").is_in(names.filter(names.cast(pl.String).str.starts_with("aten::")).implode())
+    aten_until_ns = pl.when(is_aten).then("end_ns").otherwise(-1).cum_max().shift(fill_value=-1).over(_THREAD)
+    return operators.sort("start_ns", maintain_order=True).filter(pl.col("end_ns") >= aten_until_ns)
 
 
 def fold_spans(
