@@ -1,6 +1,5 @@
 """Prices the ranks' findings on the job. A fix that only lengthens a rank's wait for the others wins nothing."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +10,7 @@ from overlapcheck.analyzers.diagnosis import Finding, Severity
 from overlapcheck.analyzers.jobs.causes import SharedCause
 from overlapcheck.analyzers.jobs.replay import JobReplay, Times
 from overlapcheck.analyzers.jobs.stragglers import Lateness, LatenessGauge
-from overlapcheck.analyzers.jobs.stretches import FixSet
+from overlapcheck.analyzers.jobs.stretches import NO_FIXES, NO_RECORDER, FixSet
 
 _MOST_PLANNED, _MOST_PRICED = 6, 24
 """The causes that are replayed, gravest first. Each replay takes time in proportion to the ranks."""
@@ -28,15 +27,22 @@ JobFix = SharedCause | KeepingUp
 
 
 class JobPricer:
-    """Replays sets of fixes, each set once."""
+    """Replays sets of fixes, each set once. Its times are on the traces' own clock, unless it has a `baseline`."""
 
-    def __init__(self, job: JobReplay, unedited: Times) -> None:
-        self.job, self._unedited = job, unedited
+    def __init__(self, job: JobReplay, unedited: Times, baseline: FixSet = NO_FIXES, added_ns: float = 0) -> None:
+        self.job, self._unedited, self._baseline = job, unedited, baseline
         self._savings: dict[frozenset[JobFix], float] = {frozenset(): 0}
-        self.step_ns = float(job.mean_ns(job.recorded)[job.best_covered()].max())
+        self.step_ns = float(job.mean_ns(job.recorded)[job.best_covered()].max()) - added_ns
+
+    def unrecorded(self) -> "JobPricer":
+        """Prices the job as it runs with no profiler."""
+        job, timed = self.job, self.job.best_covered()
+        without = job.run(dict.fromkeys(range(len(job.outlines)), NO_RECORDER)) or self._unedited
+        added_ns = job.mean_ns(self._unedited)[timed].max() - job.mean_ns(without)[timed].max()
+        return JobPricer(job, without, NO_RECORDER, max(float(added_ns), 0))
 
     def times(self, fixes: Iterable[JobFix]) -> Times:
-        by_rank: dict[int, FixSet] = defaultdict(frozenset)
+        by_rank = dict.fromkeys(range(len(self.job.outlines)), self._baseline)
         not_awaited: list[int] = []
         for fix in fixes:
             if isinstance(fix, KeepingUp):
@@ -68,7 +74,7 @@ class JobPricer:
         return self.job.best_covered([rank for fix in fixes if isinstance(fix, KeepingUp) for rank in fix.ranks])
 
     def can_price(self, cause: SharedCause) -> bool:
-        return frozenset(cause.positions[cause.lead][:1]) in self.job.outlines[cause.lead].stretches
+        return self.job.outlines[cause.lead].has_replayed(frozenset(cause.positions[cause.lead][:1]))
 
     def may_plan(self, cause: SharedCause) -> bool:
         return any(self.job.outlines[rank].planned.intersection(its) for rank, its in cause.positions.items())

@@ -8,20 +8,21 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, inverse
+from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, inverse, pick
 from overlapcheck.analyzers.diagnosis import DeviceSummary, Diagnosis, Evidence, Finding, Verdict, Window
-from overlapcheck.analyzers.jobs.stretches import FixSet, Stretches, reduce_rank
+from overlapcheck.analyzers.jobs.stretches import NO_RECORDER, FixSet, Stretches, reduce_rank
 from overlapcheck.analyzers.model.collectives import POINT_TO_POINT, collective_calls, one_row_each
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.pricing.findings import unpriced
 from overlapcheck.analyzers.pricing.pricing import Fix
 from overlapcheck.analyzers.proposals.proposals import Role
+from overlapcheck.analyzers.replay.recorder import recorder_cost
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import Collective, OpKind
 
 KINDS: tuple[Collective | None, ...] = (None, *Collective)
-_RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:rank|worker)[-_=]?([0-9]{1,9})")
+_RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:rank|worker)[-_=]?([0-9]{1,9})(?![0-9]|[a-z])")
 _MOST_EXTRAS, _MOST_COMBINED = 3, 4
 """Of a rank's findings, those outside its own prediction that the job prices, and those that it prices in any set."""
 
@@ -68,11 +69,15 @@ class Outline:
     origin_ns: int
     start_ns: Floats
     end_ns: Floats
+    queued_ns: Floats
+    """From its being ready to its start."""
+    behind_another: Bools
+    """The last thing that it waited for was another collective."""
     kind: Ints
     """A position in `KINDS`."""
     bytes: Floats
     step: Ints
-    """These five are by collective. Its step is -1 outside the window."""
+    """These seven are by collective. Its step is -1 outside the window."""
     channels: Mapping[str, Channel]
     step_begin_ns: Floats
     step_end_ns: Floats
@@ -83,8 +88,12 @@ class Outline:
     planned: FixSet
     """The fixes that the job may put in its prediction."""
 
+    def has_replayed(self, fixes: FixSet) -> bool:
+        return fixes in self.stretches or fixes | NO_RECORDER in self.stretches
+
     def stretches_with(self, fixes: FixSet) -> Stretches:
         """With these fixes, or else with the best set among them that was replayed."""
+        fixes = fixes if NO_RECORDER in self.stretches else fixes - NO_RECORDER
         if fixes in self.stretches:
             return self.stretches[fixes]
         replayed = [known for known in self.stretches if known <= fixes]
@@ -189,10 +198,16 @@ def outline_of(model: Model, proposed: Sequence[Fix], findings: Sequence[Finding
         for index, its in fixes.items()
         if findings[index].fix_id is not None or (its[0].rule.across_ranks and its[0].lead.role is Role.OPTION)
     )
+    edits, cost = _edits_to_replay(fixes, planned, findings), recorder_cost(model)
+    if cost and cost.edit:  # all is priced without the profiler, and only the plan on the trace's own clock too
+        without = {chosen | NO_RECORDER: [cost.edit, *its] for chosen, its in edits.items()}
+        edits = without | {chosen: its for chosen, its in edits.items() if chosen <= planned}
     return Outline(
         origin_ns=model.activity.origin_ns,
         start_ns=ops.start[collectives],
         end_ns=ops.end[collectives],
+        queued_ns=np.maximum(ops.start - model.starts.ready, 0)[collectives],
+        behind_another=pick(model.activity.ops_of(OpKind.COMMUNICATION), model.starts.waited_for[collectives], False),
         kind=np.array([KINDS.index(kind) for kind in kernels["kind"]], np.int8),
         bytes=kernels["bytes"].fill_null(0).cast(pl.Float64).to_numpy(),
         step=np.array(ops.instance[collectives]),
@@ -201,7 +216,7 @@ def outline_of(model: Model, proposed: Sequence[Fix], findings: Sequence[Finding
         step_end_ns=steps.elapsed_from + steps.elapsed_ns,
         step_elapsed_ns=steps.elapsed_ns,
         follows=model.activity.selection.instances["follows"].to_numpy(),
-        stretches=reduce_rank(model, collectives, _edits_to_replay(fixes, planned, findings)),
+        stretches=reduce_rank(model, collectives, edits),
         planned=planned,
     )
 

@@ -10,10 +10,8 @@ import numpy as np
 from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, changes, largest_by, mask_of, run_ids, where
 from overlapcheck.analyzers.jobs.matching import MAY_LEAVE_EARLY, Matching
 from overlapcheck.analyzers.jobs.rank import Outline
-from overlapcheck.analyzers.jobs.stretches import FixSet
+from overlapcheck.analyzers.jobs.stretches import NO_FIXES, FixSet
 from overlapcheck.analyzers.replay.longest_paths import longest_paths
-
-NO_FIXES: FixSet = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,8 +164,11 @@ class JobReplay:
         return where(share == share.max())
 
     def lateness_ns(self, times: Times) -> Floats:
-        """By part in a meeting: how long after the middle one of the other ranks it arrived. Early is negative."""
-        meeting, arrival = self.matching.meeting, times.arrival_ns[self.matching.member]
+        """By part in a meeting: how long after the middle one of the other ranks it was ready. Early is negative.
+
+        A rank is not to blame where its kernel waits for a turn on a shared GPU, or for the collective before it.
+        """
+        meeting, arrival = self.matching.meeting, (times.arrival_ns - self.joined("queued_ns"))[self.matching.member]
         order = np.lexsort((arrival, meeting))
         begins = changes(meeting[order])
         first = where(begins)[run_ids(begins)]
@@ -175,4 +176,4 @@ class JobReplay:
         others = np.where(np.arange(len(order)) > middle, middle, middle + 1)
         lateness = np.empty(len(order))
         lateness[order] = arrival[order] - arrival[order][others]
-        return lateness
+        return np.where(self.joined("behind_another")[self.matching.member], 0, lateness)

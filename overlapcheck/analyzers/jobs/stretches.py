@@ -20,7 +20,10 @@ from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.replay.replay import Edit, Schedule, edited_work, replay
 
 FixSet = frozenset[int]
-"""Positions in a rank's findings."""
+"""Positions in a rank's findings, and perhaps that of `NO_RECORDER`."""
+NO_FIXES: FixSet = frozenset()
+NO_RECORDER: FixSet = frozenset([-1])
+"""Takes out what the profiler added, as if that were one more fix."""
 _ENDLESS_NS = 1e10
 
 

@@ -39,7 +39,7 @@ def pooled_settings(settings: Settings) -> Settings:
 
 def as_diagnosis(job: Job, base: Diagnosis, headline: str, caveats: Sequence[str]) -> Diagnosis:
     """The job's conclusions, with the trace, the timeline and the steps of `base`."""
-    findings, ours = tuple(shared.finding for shared in job.findings), job.window
+    findings, ours, timeline = tuple(shared.finding for shared in job.findings), job.window, base.timeline
     window = replace(
         base.window,
         measured_ms=ours.measured_ms,
@@ -63,7 +63,7 @@ def as_diagnosis(job: Job, base: Diagnosis, headline: str, caveats: Sequence[str
         plan=job.plan,
         floor=None,
         caveats=tuple(caveats),
-        timeline=base.timeline and replace(base.timeline, replay=_PlannedTimes(base.timeline.replay, job.plan)),
+        timeline=timeline and replace(timeline, replay=_PlannedTimes(timeline.replay, job.plan, ours.unrecorded_ms)),
         safety=base.safety and _renumbered(base.safety, base.findings, findings),
     )
 
@@ -74,13 +74,19 @@ class _PlannedTimes:
 
     replay: Callable[[Collection[int]], Prediction]
     plan: tuple[PlanStep, ...]
+    unrecorded_ms: float | None
 
     def __call__(self, fix_ids: Collection[int]) -> Prediction:
-        prediction = replace(self.replay(()), unrecorded_ms=None)
+        prediction = replace(self.replay(()), unrecorded_ms=self.unrecorded_ms)
         for step in self.plan:
             if not set(step.fix_ids) <= set(fix_ids):
                 break
-            prediction = replace(prediction, time_ms=step.predicted_ms, mean_ms=step.predicted_mean_ms)
+            prediction = replace(
+                prediction,
+                time_ms=step.predicted_ms,
+                mean_ms=step.predicted_mean_ms,
+                unrecorded_ms=step.predicted_unrecorded_ms,
+            )
         return prediction
 
 

@@ -50,7 +50,8 @@ def judge_whole(merged: Job, positions: Sequence[int], job: JobReplay, unedited:
     for index, position in enumerate(positions):
         every[position] = replace(every[position], wait_ms=float(wait_ms[index]), transfer_ms=float(transfer_ms[index]))
     ranks = [every[position] for position in positions]
-    pricer, gauge = JobPricer(job, unedited), LatenessGauge(job)
+    as_recorded, gauge = JobPricer(job, unedited), LatenessGauge(job)
+    pricer = as_recorded.unrecorded()
     lateness = gauge.measure(unedited)
     timed = job.best_covered()
     slowest = int(timed[np.argmax(job.mean_ns(job.recorded)[timed])])
@@ -79,7 +80,7 @@ def judge_whole(merged: Job, positions: Sequence[int], job: JobReplay, unedited:
         worst = max(stragglers, key=lambda each: each.lag_ms).rank
         shared.insert(0, SharedFinding(finding, worst, tuple(each.rank for each in stragglers)))
     return replace(
-        _with_prediction(merged, pricer, chosen),
+        _with_prediction(merged, as_recorded, pricer, chosen),
         findings=tuple(shared),
         stragglers=tuple(stragglers),
         caveats=(*merged.caveats, *_caveats(job, pricer.step_ns)),
@@ -164,22 +165,33 @@ def _with_its_price(finding: Finding, pricer: JobPricer, fix: JobFix | None, cho
     return replace(finding, saving_ms=pricer.saving_ns([fix]) / 1e6 if fix else None, saving_is_ceiling=False)
 
 
-def _with_prediction(job: Job, pricer: JobPricer, chosen: Sequence[JobFix]) -> Job:
-    window = job.slowest.window
+def _with_prediction(job: Job, as_recorded: JobPricer, unrecorded: JobPricer, chosen: Sequence[JobFix]) -> Job:
+    knows_its_cost = all(rank.window.unrecorded_ms is not None for rank in job.ranks if rank.outline)
 
-    def predicted(fixes: Sequence[JobFix]) -> tuple[float, float]:
-        """The median step and the mean one. A range can be only a part of a step, and no fix makes it longer."""
-        median_ms = pricer.median_ns(fixes) / 1e6 if fixes else np.inf
-        return min(window.measured_ms or 0, median_ms), (pricer.step_ns - pricer.saving_ns(fixes)) / 1e6
+    def mean_ms(pricer: JobPricer, fixes: Sequence[JobFix]) -> float:
+        return (pricer.step_ns - pricer.saving_ns(fixes)) / 1e6
 
-    plan = tuple(PlanStep((number,), *predicted(chosen[: number + 1])) for number in range(len(chosen)))
-    predicted_ms, predicted_mean_ms = predicted(chosen)
+    def after(count: int) -> PlanStep:
+        fixes = chosen[:count]
+        median_ms = as_recorded.median_ns(fixes) / 1e6 if fixes else np.inf
+        # A range can be only a part of a step, and no fix makes it longer.
+        median_ms = min(job.slowest.window.measured_ms or 0, median_ms)
+        unrecorded_ms = mean_ms(unrecorded, fixes) if knows_its_cost else None
+        return PlanStep((count - 1,), median_ms, mean_ms(as_recorded, fixes), unrecorded_ms)
+
+    steps = [after(count) for count in range(len(chosen) + 1)]
     window = replace(
-        window, mean_ms=pricer.step_ns / 1e6, predicted_ms=predicted_ms, predicted_mean_ms=predicted_mean_ms
+        job.slowest.window,
+        mean_ms=steps[0].predicted_mean_ms,
+        unrecorded_ms=steps[0].predicted_unrecorded_ms,
+        predicted_ms=steps[-1].predicted_ms,
+        predicted_mean_ms=steps[-1].predicted_mean_ms,
+        predicted_unrecorded_ms=steps[-1].predicted_unrecorded_ms,
+        predicted_range_ms=None,
+        predicted_mean_range_ms=None,
+        predicted_unrecorded_range_ms=None,
     )
-    window = replace(window, predicted_range_ms=None, predicted_mean_range_ms=None)
-    # The job's replay keeps the profiler's cost, so one rank's times without it do not belong beside the job's.
-    return replace(job, plan=plan, window=replace(window, unrecorded_ms=None, predicted_unrecorded_ms=None))
+    return replace(job, plan=tuple(steps[1:]), window=window)
 
 
 def _caveats(job: JobReplay, step_ns: float) -> tuple[str, ...]:

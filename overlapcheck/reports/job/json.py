@@ -31,6 +31,7 @@ def json_job(job: Job, of_one_trace: Diagnosis | None = None) -> str:
                 "findings": [index_of_fix[fix] for fix in step.fix_ids],
                 "predicted_ms": step.predicted_ms,
                 "predicted_mean_ms": step.predicted_mean_ms,
+                "predicted_unrecorded_ms": step.predicted_unrecorded_ms,
             }
             for step in job.plan
         ],
@@ -91,4 +92,6 @@ def _window(window: Window, instances: int) -> dict[str, Any]:
         "predicted_ms": window.predicted_ms,
         "mean_ms": window.mean_ms,
         "predicted_mean_ms": window.predicted_mean_ms,
+        "unrecorded_ms": window.unrecorded_ms,
+        "predicted_unrecorded_ms": window.predicted_unrecorded_ms,
     }

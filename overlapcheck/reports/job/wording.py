@@ -1,5 +1,6 @@
 """The sentences and table cells that every report of a job shares."""
 
+import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from overlapcheck.trace.skipped import skipped_caveats
 COLUMNS = ("Rank", "Verdict", "Step", "With fixes", "Compute", "Copies", "Idle", "Communication", "Waiting", "Exposed")
 LATE = straggler_rule.RULE.name
 BLANK = "–"
+_FIGURE = re.compile(r"\d[\d.,]*( [µnm]?s\b)?")
 
 
 def job_diagnosis(job: Job, base: Diagnosis) -> Diagnosis:
@@ -65,8 +67,8 @@ def headline(job: Job) -> str:
     else:
         first = f"{serious[0].finding.rule} on {named(job, serious[0].ranks)}"
         sentence = first + (f", and {counted(len(serious) - 1, f'more {severity}')}" if serious[1:] else "")
-    if job.plan and job.verdict is Verdict.FIXABLE and job.window.mean_ms and job.window.predicted_mean_ms:
-        before_ms, after_ms = job.window.mean_ms, job.window.predicted_mean_ms
+    before_ms, after_ms = job.window.stopwatch_ms, job.window.predicted_unrecorded_ms or job.window.predicted_mean_ms
+    if job.plan and job.verdict is Verdict.FIXABLE and before_ms and after_ms:
         sentence += (
             f"; {duration_ms(before_ms)} can become {duration_ms(after_ms)} ({wording.speedup(before_ms, after_ms)})"
         )
@@ -147,7 +149,8 @@ def collective(use: CollectiveUse) -> str:
 def plan(job: Job) -> list[str]:
     by_id = {shared.finding.fix_id: shared.finding for shared in job.findings}
     return [
-        f"{' + '.join(wording.titled(by_id[fix]) for fix in step.fix_ids)} → {duration_ms(step.predicted_mean_ms)}"
+        " + ".join(wording.titled(by_id[fix]) for fix in step.fix_ids)
+        + f" → {duration_ms(step.predicted_unrecorded_ms or step.predicted_mean_ms)}"
         for step in job.plan
     ]
 
@@ -192,16 +195,21 @@ def caveats(job: Job) -> list[str]:
         sentences.append("The ranks have different windows, so only like ones were compared. Name one with --range.")
     if not job.numbered and any(rank.number is not None for rank in job.ranks):
         sentences.append("Rank numbers repeat or are missing, so ranks go by their files. To compare runs, use `diff`.")
-    said_by: dict[str, list[Rank]] = defaultdict(list)
-    for rank in job.ranks:
+    said: dict[str, dict[int, str]] = defaultdict(dict)
+    for index, rank in enumerate(job.ranks):
         if not rank.judged:
-            said_by[rank.headline].append(rank)
-    unjudged = set(said_by)
-    for rank in job.ranks:
-        for caveat in dict.fromkeys(rank.caveats):
-            said_by[caveat].append(rank)
-    routine_last = sorted(said_by, key=lambda caveat: caveat not in unjudged and len(said_by[caveat]) == len(job.ranks))
-    return sentences + [
-        caveat if len(said_by[caveat]) == len(job.ranks) else f"On {named(job, said_by[caveat])}: {caveat}"
-        for caveat in routine_last
-    ]
+            said[_FIGURE.sub("", rank.headline)][index] = rank.headline
+    unjudged = set(said)
+    for index, rank in enumerate(job.ranks):
+        for caveat in rank.caveats:
+            said[_FIGURE.sub("", caveat)].setdefault(index, caveat)
+    routine_last = sorted(said, key=lambda gist: gist not in unjudged and len(said[gist]) == len(job.ranks))
+    return sentences + [_said_once(job, said[gist]) for gist in routine_last]
+
+
+def _said_once(job: Job, texts: dict[int, str]) -> str:
+    """`texts` is by position of the rank, and differs at most in its figures."""
+    ranks, first = [job.ranks[index] for index in texts], next(iter(texts.values()))
+    if len(set(texts.values())) > 1:
+        return f"On {named(job, ranks)}, with the figures of {named(job, ranks[:1])}: {first}"
+    return first if len(ranks) == len(job.ranks) else f"On {named(job, ranks)}: {first}"

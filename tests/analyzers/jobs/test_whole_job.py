@@ -127,3 +127,22 @@ def test_places_that_differ_only_in_pytorchs_counters_are_one():
 def test_the_median_of_the_others(values):
     expected = [np.median(values[:at] + values[at + 1 :]) for at in range(len(values))]
     assert median_of_others(np.array(values, float)).tolist() == expected
+
+
+def test_the_profilers_cost_is_left_out_of_the_jobs_headline_and_savings():
+    def judged(**info):
+        job = Ranks(2, **info)
+        for _ in job.steps():
+            for _ in range(100):
+                job.each(lambda p: (p.host(0.02), p.kernel(0.002, line=10)))
+            job.collective(0.1)
+        return job.judge()
+
+    unknown, known = judged(), judged(call_overhead_ns=3000)
+    assert unknown.window.unrecorded_ms is None
+    assert known.window.mean_ms == unknown.window.mean_ms
+    assert known.window.predicted_mean_ms == unknown.window.predicted_mean_ms
+    added_ms = known.window.mean_ms - known.window.unrecorded_ms
+    assert added_ms >= 0.3
+    savings_ms = [warnings_of(job)["launch-bound"].finding.saving_ms for job in (unknown, known)]
+    assert savings_ms[0] - savings_ms[1] == pytest.approx(added_ms, rel=0.1)

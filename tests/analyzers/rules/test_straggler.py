@@ -51,6 +51,19 @@ def test_a_rank_that_only_passes_a_delay_on_is_not_blamed():
     assert late_ranks(judged) == [3] and judged.window.predicted_mean_ms == close(12)
 
 
+def test_a_rank_that_leaves_each_collective_last_is_not_late_for_the_next():
+    """Ranks on one GPU end a collective a time slice apart."""
+    job = Ranks(2)
+    for _ in job.steps(6):
+        job.each(lambda p: p.kernel(10))
+        for _ in range(4):
+            job.collective(3)
+            job[1].tables["ops"][-1]["end_ns"] = job[1].stream_free[101, 1] = job[1].stream_free[101, 1] + 1_000_000
+        job[0].sync(), job[0].host(1)
+    judged = job.judge()
+    assert judged.replayed and not judged.stragglers
+
+
 def test_a_profiler_that_started_late_makes_no_straggler():
     job = Ranks(2)
     job[1].host(8)
