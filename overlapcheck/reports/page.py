@@ -70,10 +70,12 @@ def chart_figure(
     series: Mapping[str, Sequence[float | None]],
     bars: bool = False,
     marks: Sequence[str | None] = (),
+    stacked: Sequence[str] = (),
 ) -> str:
     """Lines or grouped bars over labelled points, for the `chart` macro of parts.html. None leaves a gap.
 
     A point's mark is "best", "unsafe", "inconclusive" or "failed". A series named after an engine has its colour.
+    `stacked` makes the series parts of one bar, and names the page's colour for each.
     """
     return packed(
         {
@@ -82,6 +84,7 @@ def chart_figure(
             "labels": [text.printable(label) for label in labels],
             "series": [{"name": text.printable(name), "values": list(values)} for name, values in series.items()],
             "bars": bars,
+            "stacked": list(stacked),
             "marks": list(marks),
             "lanes": list(Lane),
         }

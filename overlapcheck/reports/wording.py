@@ -21,6 +21,8 @@ from overlapcheck.analyzers.diagnosis import (
     Window,
 )
 from overlapcheck.analyzers.headline import Headline
+from overlapcheck.analyzers.proposals.proposals import Group
+from overlapcheck.analyzers.rules import all_rules
 from overlapcheck.reports.text import duration_ms, duration_pair, percent, shortened
 from overlapcheck.trace.kinds import Lack
 
@@ -124,7 +126,7 @@ def saving(finding: Finding, diagnosis: Diagnosis) -> str:
 
 
 def qualities(finding: Finding) -> list[str]:
-    parts = [str(finding.severity), finding.group, str(finding.confidence)]
+    parts = [str(finding.severity), *sort_of(finding)]
     if spread := time_range(finding.saving_range_ms):
         parts.append(f"saving between {spread}")
     return parts
@@ -264,7 +266,17 @@ def _part(part: Lack) -> str:
 def split_headline(verdict: str, headline: str) -> tuple[str, str]:
     """The verdict as the headline words it, such as "probably unsafe", and the rest of the headline."""
     parts = Headline.of(verdict, headline)
-    return parts.label.lower(), parts.detail[:1].upper() + parts.detail[1:]
+    return parts.label.lower(), sentence(parts.detail)
+
+
+def sentence(text: str) -> str:
+    """With a capital, unless it begins with a name that is typed as it is, such as a rule's."""
+    return text if text.partition(" ")[0] in all_rules() else text[:1].upper() + text[1:]
+
+
+def sort_of(finding: Finding) -> list[str]:
+    """Its group, where that says anything, and how sure it is."""
+    return [*([] if finding.group == Group.OTHER.value else [finding.group]), str(finding.confidence)]
 
 
 def time_bars(diagnosis: Diagnosis) -> list[tuple[str, float, str, str]]:

@@ -69,8 +69,7 @@ def graph_remedy(model: Model, launches: CallIds) -> Remedy:
     if Framework.COMPILED in frameworks:
         text = f"The model is compiled already, so let `torch.compile` launch it as a graph. {_COMPILES}{blockers}"
         return Remedy(text, scene.example("reduce-overhead"))
-    several_streams = len(np.unique(model.ops.stream[model.ops.instance >= 0])) > 1
-    streams = " More streams cannot help." if several_streams else ""
+    streams = " More streams cannot help." if model.computes_on_several_streams else ""
     return Remedy(f"{_CAPTURE}{streams}{_aside(scene, model)}{blockers}", scene.example("graph"))
 
 

@@ -33,6 +33,7 @@ from overlapcheck.analyzers.model.starts import Starts, time_starts
 from overlapcheck.analyzers.model.steps import StepClock, Steps
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.analyzers.window.activity import KERNELS, TRANSFERS, Activity, Boundary, Calls, Ops
+from overlapcheck.trace.kinds import OpKind
 from overlapcheck.trace.model import Trace
 
 
@@ -150,6 +151,12 @@ class Model:
     def recorded_ns(self) -> float:
         """All instances together, with the time between them."""
         return self.instances * self.recorded_steps.mean_ns
+
+    @cached_property
+    def computes_on_several_streams(self) -> bool:
+        """NCCL's stream, or one for copies, does not count: nobody added it to run more kernels at once."""
+        streams = self.ops.stream[self.ops_in_window(self.activity.ops_of(OpKind.KERNEL, OpKind.GRAPH))]
+        return bool(len(streams)) and bool(streams.min() != streams.max())
 
     @cached_property
     def copies_both_ways(self) -> bool:

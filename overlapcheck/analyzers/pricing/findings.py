@@ -54,8 +54,7 @@ def _group(fix: Fix, model: Model | None) -> Group:
     """A program with one stream cannot have been slowed by more."""
     if fix.rule.group is not Group.SLOWER or model is None:
         return fix.rule.group
-    streams = model.ops.stream[model.ops.instance >= 0]
-    return Group.OVERHEAD if streams.min() == streams.max() else Group.SLOWER
+    return Group.SLOWER if model.computes_on_several_streams else Group.OVERHEAD
 
 
 def warnings_of(pricer: Pricer, warnings: Sequence[Fix], typical: int) -> Iterator[Finding]:

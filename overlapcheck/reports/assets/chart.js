@@ -33,13 +33,13 @@ class ChartView {
   }
 
   seriesTraces(colour) {
-    const { labels, series, bars } = this.data;
+    const { labels, series, bars, stacked } = this.data;
     const many = labels.length * series.length > MOST_BARS;
     return series.map(({ name, values }, index) => {
       const [spare, symbol, shape] = [SERIES_TONES, SERIES_MARKERS, SERIES_PATTERNS].map((all) => all[index % all.length]);
-      const color = (this.data.lanes.includes(name) && colour(toneOf(name))) || colour(spare);
-      const look = bars && !many
-        ? { type: "bar", marker: { color, pattern: { shape, fillmode: "overlay" } } }
+      const color = colour(stacked[index] ?? (this.data.lanes.includes(name) ? toneOf(name) : spare)) || colour(spare);
+      const look = stacked.length || (bars && !many)
+        ? { type: "bar", marker: { color, pattern: { shape: many ? "" : shape, fillmode: "overlay" }, line: { width: 0 } } }
         : { mode: bars ? "markers" : "lines+markers", line: { color }, marker: { color, symbol, size: many ? 5 : 9 } };
       const hovertext = labels.map((label, at) => plotlyText(`${label} · ${name} ${values[at] === null ? "" : figures(values[at])}`));
       return { x: [...labels.keys()], y: values, name: plotlyText(name), hovertext, hoverinfo: "text", ...look };
@@ -58,7 +58,7 @@ class ChartView {
   }
 
   draw() {
-    const { labels, xTitle, yTitle } = this.data;
+    const { labels, xTitle, yTitle, stacked } = this.data;
     const colour = palette();
     this.width = this.plot.clientWidth;
     const marks = this.markTraces(colour);
@@ -70,6 +70,7 @@ class ChartView {
       margin: { l: 52, r: 12, t: 10, b: 44 },
       showlegend: traces.length > 1,
       legend: { orientation: "h", y: 1.02, yanchor: "bottom" },
+      ...(stacked.length && { barmode: "stack", bargap: labels.length > MOST_BARS ? 0 : 0.3 }),
       dragmode: false,
       hovermode: "closest",
       hoverlabel: { bgcolor: colour("card"), font: { color: colour("text") } },

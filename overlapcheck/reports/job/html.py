@@ -20,11 +20,13 @@ _MOST_FINDINGS = 40
 def html_job(job: Job, diagnosis_of: Callable[[Rank], Diagnosis] | None = None) -> str:
     """`diagnosis_of` gives a rank's full diagnosis, for its timeline and its own report."""
     diagnoses = dict(_diagnoses(job, diagnosis_of)) if diagnosis_of else {}
+    headings, rows = job_wording.table(job, job.ranks)
     return render_page(
         "job.html",
         job=job,
         words=job_wording,
-        rows=job_wording.rows(job, job.ranks),
+        headings=headings,
+        rows=rows,
         late={found.rank.identity for found in job.stragglers},
         chart=_chart(job),
         timelines=timelines.draw_timelines(job, diagnoses),
@@ -62,4 +64,5 @@ def _chart(job: Job) -> str | None:
         "exposed communication": [each.exposed_communication_ms for each in costs],
         "idle": [each.idle_ms for each in costs],
     }
-    return chart_figure("rank", job_wording.labels(job, timed), "ms a step", series, bars=True) if timed else None
+    tones = ("compute", "copies", "communication", "no_work")
+    return chart_figure("rank", job_wording.labels(job, timed), "ms a step", series, stacked=tones) if timed else None

@@ -42,13 +42,12 @@ def terminal_job(job: Job, verbose: bool = False) -> Group:
 
 def _rank_table(job: Job, verbose: bool) -> Iterator[RenderableType]:
     shown = job.ranks if verbose else job_wording.notable(job, _MOST_RANKS)
-    rows = job_wording.rows(job, shown)
-    used = [index for index in range(len(job_wording.COLUMNS)) if any(row[index] != job_wording.BLANK for row in rows)]
+    headings, rows = job_wording.table(job, shown)
     table = Table(box=None, header_style="dim", pad_edge=False)
-    for index in used:
-        table.add_column(job_wording.COLUMNS[index], justify="left" if index < 2 else "right", overflow="fold")
+    for heading in headings:
+        table.add_column(heading, justify="left" if heading in ("Rank", "Verdict") else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(line(row[index]) for index in used))
+        table.add_row(*map(line, row))
     yield table
     if len(shown) < len(job.ranks):
         yield line(f"and {counted(len(job.ranks) - len(shown), 'more rank')}; --verbose shows all", "dim")
@@ -85,11 +84,12 @@ def markdown_job(job: Job) -> str:
         return [f"### {title}", "\n".join(items + more)] if items else []
 
     shown = job_wording.notable(job, _MOST_IN_MARKDOWN)
+    headings, rows = job_wording.table(job, shown)
     blocks = [
         f"## overlapcheck: {job_wording.verdict(job)}",
         f"**{prose(job_wording.headline(job))}**",
         prose(" · ".join(job_wording.context(job))),
-        markdown.table(job_wording.COLUMNS, [list(map(prose, row)) for row in job_wording.rows(job, shown)]),
+        markdown.table(headings, [list(map(prose, row)) for row in rows]),
         f"And {counted(len(job.ranks) - len(shown), 'more rank')}." if len(shown) < len(job.ranks) else "",
         *listed("Stragglers", [job_wording.straggler(job, each) for each in job.stragglers]),
     ]

@@ -15,7 +15,7 @@ from overlapcheck.trace.kinds import OpKind
 
 WIDTH, ROW_HEIGHT, LANE_HEIGHT = 1000, 40, 14
 _COMPUTE = [OpKind.KERNEL, OpKind.GRAPH]
-_TICKS, _MOST_COLLECTIVES = 5, 400
+_TICKS, _MOST_COLLECTIVES = 4, 400
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,13 @@ def full_headline(job: Job) -> str:
     return Headline.of(verdict(job), headline(job))
 
 
+def table(job: Job, ranks: Sequence[Rank]) -> tuple[list[str], list[list[str]]]:
+    """The headings and the rows, without the columns that are blank for all these ranks."""
+    cells = rows(job, ranks)
+    used = [index for index in range(len(COLUMNS)) if any(row[index] != BLANK for row in cells)]
+    return [COLUMNS[index] for index in used], [[row[index] for index in used] for row in cells]
+
+
 def rows(job: Job, ranks: Sequence[Rank]) -> list[tuple[str, ...]]:
     """The cells of `COLUMNS`."""
     late = {found.rank.identity for found in job.stragglers}

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 
 import folders
 from browsing import at_phone_width, spills
@@ -74,3 +75,7 @@ def test_the_page_links_collectives_marks_the_straggler_and_opens_its_report(ope
     assert "host-gap" in report.locator("#findings").inner_text()
     assert report.locator(".timeline[aria-busy=false] .main-svg").first.is_visible()
     assert not spills(at_phone_width(page))
+    assert page.eval_on_selector("#ranks .plot", "plot => plot.layout.barmode") == "stack"
+    assert "With fixes" not in page.inner_text("#ranks table")
+    ticks = page.locator(".ticks span:visible").evaluate_all("all => all.map((tick) => tick.getBoundingClientRect())")
+    assert all(before["right"] + 8 < after["left"] for before, after in pairwise(ticks))
