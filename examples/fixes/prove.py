@@ -1,10 +1,10 @@
-"""Runs every program here on a GPU, and keeps the recordings that the tests judge the examples by.
+"""Runs every program here on a GPU, and keeps the recordings.
 
     python examples/fixes/prove.py FOLDER [PROGRAM...]
 
 Each program runs with no recorder, recorded, and with its fixed forms under a race pass. One with racy forms also
 runs those under a race pass. All set up side by side, and the timed runs then take turns. For each run, FOLDER gets
-PROGRAM.RUN.log and, if recorded, PROGRAM.RUN.octrace. `README.md` says how they become test data.
+PROGRAM.RUN.log and, if recorded, PROGRAM.RUN.octrace.
 """
 
 import fcntl

@@ -175,7 +175,8 @@ def _described(launches: pl.DataFrame, trace: Trace, steps: int) -> pl.DataFrame
 def _library_function() -> pl.Expr:
     """The Python function that the user's line called, as they know it. A native frame is no operator."""
     frame = pl.col("library_frame")
-    in_python = pl.when(frame.str.contains(r"^\w+\.\w")).then(frame)
+    launches_any_kernel = frame.str.starts_with("pycuda.driver.")
+    in_python = pl.when(frame.str.contains(r"^\w+\.\w") & ~launches_any_kernel).then(frame)
     return (
         in_python.str.replace(r"^([a-z_]\w*\.)+([A-Z]\w*\.)", "$2")  # torch.optim.adam.Adam.step: Adam.step
         .str.replace(r"^.*\.(\w+)\.<locals>", "$1")

@@ -20,10 +20,7 @@ from overlapcheck.tracer.launch.record import Recording, RecordOptions, check_re
 
 _CHUNK_BYTES, _SHOWN_BYTES = 1 << 16, 2000
 _MOST_NAMED = 3
-_FIRST_RUN_STOPPED = (
-    "it never ran, because the first run was stopped. For a long job, use --races-only with --steps, "
-    "and stop it once those steps are done"
-)
+_FIRST_RUN_STOPPED = "it never ran, because the first run was stopped. For a long job, use --steps with --stop"
 # These libraries time candidate kernels and keep the choice on disk, so only the first run makes those launches.
 _TUNES_KERNELS = r"^(triton|jax|jaxlib|torch\._(dynamo|inductor|functorch))\."
 _COMPILES = r"compile$"
