@@ -49,7 +49,7 @@ def test_a_second_run_that_skips_a_line_still_shows_its_races():
 def test_a_first_run_that_handles_its_signal_is_not_started_again():
     reason = why_not_cleared(both_runs("stopped_in_first_run"))
     assert Path("runs").read_text() == "run\n"
-    assert "first run was stopped" in reason and "--races-only with --steps" in reason
+    assert "first run was stopped" in reason and "--steps with --stop" in reason
 
 
 @pytest.mark.parametrize("capture", [Capture(), ONE_STEP], ids=["whole", "the signal ends the step"])
