@@ -18,6 +18,8 @@ GPU_LIBRARIES = {
     "pycuda": Library.PYCUDA,
 }
 _TYPED_IN = ("<stdin>", "<ipython-input", "<python-input")
+_CONSTRUCTOR_SHIM = "__init__"
+"""From CPython 3.13, a frame with this file name stands between a class's `__init__` and a hot line that calls it."""
 _OWN_PACKAGE = Path(__file__).resolve().parents[2]
 
 # A profiler strips `sys.path` from file names, so an installed package shows only its own folder.
@@ -73,6 +75,8 @@ def library_module(file: str, folder: Path | None = None) -> str | None:
 
     `folder` is the program's working directory, where its files are on this machine. Else only the name can tell.
     """
+    if file == _CONSTRUCTOR_SHIM:
+        return GENERATED
     if file.startswith("<"):
         return None if file.startswith(_TYPED_IN) else GENERATED
     if re.search(r"(^|[/\\])torchinductor_", str(folder / file if folder else file)):

@@ -21,6 +21,11 @@ def test_a_file_of_another_machine_is_judged_by_its_name(file, module):
     assert library_module(file) == module
 
 
+def test_the_interpreters_frame_around_a_constructor_is_not_the_users(tmp_path):
+    assert library_module("__init__", tmp_path) == "<generated>"
+    assert library_module("__init__.py", tmp_path) is None
+
+
 @pytest.mark.parametrize("path", ["/app/libcustom.so", "libcurve.so.2", "/app/libnvme_reader.so", "/app/cuda_demo"])
 def test_a_users_library_may_begin_like_one_of_nvidias(path):
     assert is_users_module(path)
