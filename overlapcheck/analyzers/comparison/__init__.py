@@ -87,6 +87,8 @@ def compare(before: Diagnosis, after: Diagnosis) -> Comparison:
     comparable = basis is not None and basis.doubt is None and judged
     findings = sort_findings(before, after, basis, noise_ms or 0)
     predicted_ms, gain_ms = _prediction(before, findings.fixed)
+    if basis and basis.unit is Unit.WORKING_PART:
+        gain_ms = None  # no step is the same in both, so the program was rewritten beyond what was predicted
     outcome = _outcome(after, change if comparable else None, exceeds_noise)
     return Comparison(
         before,

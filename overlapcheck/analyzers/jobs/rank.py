@@ -199,9 +199,10 @@ def outline_of(model: Model, proposed: Sequence[Fix], findings: Sequence[Finding
         if findings[index].fix_id is not None or (its[0].rule.across_ranks and its[0].lead.role is Role.OPTION)
     )
     edits, cost = _edits_to_replay(fixes, planned, findings), recorder_cost(model)
-    if cost and cost.edit:  # all is priced without the profiler, and only the plan on the trace's own clock too
+    if cost and cost.edit:
         without = {chosen | NO_RECORDER: [cost.edit, *its] for chosen, its in edits.items()}
-        edits = without | {chosen: its for chosen, its in edits.items() if chosen <= planned}
+        # Only the job's plan is timed on the trace's own clock too. It can hold one further fix: a straggler's cause.
+        edits = without | {chosen: its for chosen, its in edits.items() if len(chosen - planned) <= 1}
     return Outline(
         origin_ns=model.activity.origin_ns,
         start_ns=ops.start[collectives],

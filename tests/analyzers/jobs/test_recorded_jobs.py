@@ -21,7 +21,8 @@ def judged(path):
 def test_the_slow_rank_is_named_and_its_fix_is_priced_on_the_job(shared, name, rank, fixed_ms):
     job = judged(shared / "recordings/everyday" / name)
     assert late_ranks(job) == [rank]
-    assert job.plan[0].predicted_unrecorded_ms == pytest.approx(fixed_ms, rel=0.05)
+    first = job.plan[0]
+    assert [first.predicted_unrecorded_ms, first.predicted_mean_ms] == pytest.approx([fixed_ms] * 2, rel=0.05)
 
 
 def test_the_healthy_twin_has_no_straggler(shared):

@@ -23,6 +23,17 @@ def test_a_late_host_is_named_with_its_line_and_priced_on_the_job(metadata):
     assert "exposed-communication" not in {shared.finding.rule for shared in job.findings}
 
 
+def test_a_late_hosts_fix_is_priced_on_both_clocks():
+    job = Ranks(2, call_overhead_ns=5000)
+    for _ in job.steps():
+        for _ in range(20):
+            job.each(lambda p: (p.host(0.04), p.kernel(0.01, line=10)))
+        job[1].host(40)
+        job.each(lambda p: p.kernel(10, line=20)), job.collective(0.3)
+    first = job.judge().plan[0]
+    assert first.predicted_unrecorded_ms + 0.1 < first.predicted_mean_ms == close(11.2)
+
+
 def test_slow_kernels_are_priced_by_the_other_ranks_pace():
     job = data_parallel(compute=lambda rank: [16, 10][rank]).judge()
     assert [(found.rank.number, found.cause, found.finding) for found in job.stragglers] == [(0, "compute", None)]
