@@ -1,5 +1,6 @@
 """Works the timeline in Chromium as a user does: with a mouse, keys and fingers, on real recordings."""
 
+import re
 from importlib.resources import files
 
 import pytest
@@ -117,6 +118,19 @@ def test_a_phone_shows_the_whole_step_and_every_table(shared_page):
     assert start < 0 < max(x for x, _ in layer(page, "step")) < end
     assert page.locator(".nsewdrag").bounding_box()["width"] > 300
     assert page.locator(".xtick").count() >= 2 and not overlapping(page, ".xtick text")
+
+
+def test_on_a_phone_a_short_steps_time_stands_clear_of_its_title(open_page):
+    page = open_page(html_report(diagnosed("host/case21_collate-trainer.octrace")), width=390)
+    span(page)
+    title = page.locator(".labels").get_by_text("Predicted", exact=True)
+    title_end = title.evaluate("""(label) => {
+      const range = document.createRange();
+      range.selectNodeContents(label);
+      return range.getBoundingClientRect().right;
+    }""")
+    times = page.locator(".timeline .textpoint text", has_text=re.compile(r"^[\d.]+ ms$")).all()
+    assert len(times) == 2 and all(time.bounding_box()["x"] > title_end for time in times)
 
 
 def test_a_tap_shows_details_and_swipes_scroll_pan_and_pinch(shared_page):

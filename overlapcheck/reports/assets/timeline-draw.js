@@ -7,6 +7,7 @@ const TICK_PX = 80;
 const LETTER_PX = 6.3;
 const THIN_PX = 3;
 const SEAMED_PX = 10;
+const TITLE_PX = 72;
 const MOST_ARROWS = 600;
 
 class Sketch {
@@ -234,7 +235,8 @@ function drawSteps(sketch, view) {
     }
     const words = duration(end - start);
     const room = (words.length * LETTER_PX + 14) * sketch.pixel;
-    const left = end - start - room > sketch.from ? end - start - room : end - start;
+    const titleEnd = sketch.from + (view.narrow ? TITLE_PX * sketch.pixel : 0); // on a phone the title stands in the plot
+    const left = end - start - room > titleEnd ? end - start - room : Math.max(end - start, titleEnd);
     if (end - start >= sketch.from && end - start <= sketch.to) sketch.label(words, "text", left, left + room, panel.top - 9);
   }
 }
