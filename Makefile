@@ -16,7 +16,9 @@ BUILT_FROM := pyproject.toml setup.py $(C_SOURCES) $(COMPILED) $(COMPILED:.pxd=.
 demo: $(VENV)/.installed
 	$(BIN)/overlapcheck demo
 
+# Compiled first, because hundreds of tests start a Python, and it may be set not to write bytecode itself.
 test: $(VENV)/.installed-dev
+	@$(BIN)/python -m compileall -q overlapcheck
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -ra $(ARGS)
 
 # The collector's tests again, on a build of it with AddressSanitizer and UBSan.
