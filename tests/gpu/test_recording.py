@@ -124,21 +124,21 @@ def test_blocks_are_recorded_after_cuda_and_nvtx_have_started(tmp_path):
         assert trace.ops.filter(kind="h2d").height == count + 1
 
 
-def compile_features(folder, *flags):
+def compile_cuda(folder, *flags, name="features"):
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
-    program = str(folder / "features")
-    subprocess.run(["nvcc", "-g", "-arch=native", *flags, PROGRAMS / "features.cu", "-o", program], check=True)
+    program = str(folder / name)
+    subprocess.run(["nvcc", "-g", "-arch=native", *flags, PROGRAMS / f"{name}.cu", "-o", program], check=True)
     return program
 
 
 def test_managed_memory(record, tmp_path):
-    assert record(compile_features(tmp_path), "managed").ops.filter(kind="migration")["bytes"].sum() >= 4 << 20
+    assert record(compile_cuda(tmp_path), "managed").ops.filter(kind="migration")["bytes"].sum() >= 4 << 20
 
 
 @pytest.mark.parametrize("flags", [[], ["-O2", "--default-stream=per-thread"]], ids=["plain", "optimised"])
 def test_cuda_cpp(record, flags, tmp_path):
-    trace = record(compile_features(tmp_path, *flags))
+    trace = record(compile_cuda(tmp_path, *flags))
     calls, ops = trace.calls, trace.ops
     for label, kind in {"upload": "copy_async", "plain launch": "launch", "template launch": "launch"}.items():
         assert calls_at(trace, label).filter(kind=kind).height == 3, label
@@ -156,3 +156,19 @@ def test_cuda_cpp(record, flags, tmp_path):
     settings = set(trace.policies.select("setting", "scope").rows())
     assert {("window", "stream"), ("window", "graph_node"), ("set_aside", "context"), ("reset", "context")} <= settings
     assert {("sync_domain", "launch"), ("sync_domain_map", "stream")} <= settings
+
+
+def captured_code(trace):
+    return {line.strip() for line in trace.sites["code"].gather(trace.ops["capture_site"]).drop_nulls()}
+
+
+def test_the_nodes_of_a_cloned_graph_keep_their_lines(record, tmp_path):
+    trace = record(compile_cuda(tmp_path, name="graph_lines"))
+    calls = {line.partition("(")[0].partition("<")[0] for line in captured_code(trace)}
+    assert calls == {"cudaMemsetAsync", "captured", "cudaMemcpyAsync", "cudaGraphAddKernelNode"}
+
+
+def test_a_graph_that_pytorch_captured_keeps_its_lines(record):
+    needs("torch")
+    trace = record(str(PROGRAMS / "graph_lines_torch.py"))
+    assert captured_code(trace) >= {"hidden = batch @ weight", "active = torch.tanh(hidden)", "loss.backward()"}
