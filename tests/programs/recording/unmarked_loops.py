@@ -117,6 +117,16 @@ def called():
     list(map(train_step, numbers))
 
 
+def under_a_profiler():
+    """On Python 3.11, a traced function that begins inside a pending call can spin for ever."""
+    entered = set()
+    sys.setprofile(lambda frame, *_: entered.add(frame.f_code.co_name))
+    for number in range(1, 11):  # the step
+        work(number)
+    sys.setprofile(None)
+    assert "work" in entered and ("look" not in entered or sys.version_info < (3, 11))
+
+
 def endless():
     atexit.register(print, "exit handlers ran")
     try:

@@ -58,6 +58,10 @@ def test_each_pass_of_the_loop_after_the_first_is_a_step(record, case):
     assert trace.ranges["start_ns"][1:].to_list() == trace.ranges["end_ns"][:-1].to_list()
 
 
+def test_the_observer_looks_with_tracing_suspended(record):
+    assert steps(record("under_a_profiler")) == {loop("under_a_profiler"): numbers(2, 10)}
+
+
 def test_passes_that_launch_nothing_are_no_steps(record):
     assert steps(record("while_loop"))[loop("while_loop")][:8] == numbers(2, 9)
 

@@ -12,6 +12,7 @@
 #include "record/capture.h"
 #include "record/cupti_source.h"
 #include "record/stopwatch.h"
+#include "stacks/pending_calls.h"
 #include "stacks/stacks.h"
 
 enum { PY_FILE_INPUT = 257, KNOWN_STACKS = 1 << 14 };
@@ -22,7 +23,6 @@ typedef enum { WANTED_NO_MORE, WANTED, NEEDED_FOR_COUNTING } Wanted;
 
 static struct {
     int (*Py_IsInitialized)(void);
-    int (*Py_AddPendingCall)(int (*)(void *), void *);
     void *(*PyDict_New)(void);
     void *(*PyDict_GetItemString)(void *, const char *);
     void *(*PyRun_FileExFlags)(FILE *, const char *, int, void *, void *, int, void *);
@@ -64,8 +64,7 @@ static int load_and_look(void) {
 }
 
 /* Inside torch.compile, a frame evaluator of its own would try to compile the observer's functions. */
-static int on_pending_call(void *unused) {
-    (void)unused;
+static int on_pending_call(void) {
     void *interpreter = python.PyInterpreterState_Get(), *plain = python._PyEval_EvalFrameDefault;
     void *evaluator = python._PyInterpreterState_GetEvalFrameFunc(interpreter);
     if (evaluator != plain) python._PyInterpreterState_SetEvalFrameFunc(interpreter, plain);
@@ -76,15 +75,15 @@ static int on_pending_call(void *unused) {
 
 static void ask_for_look(void) {
     if (!observing || atomic_exchange(&call_pending, true)) return;
-    if (!python.Py_IsInitialized() || python.Py_AddPendingCall(on_pending_call, NULL) != 0) call_pending = false;
+    if (!python.Py_IsInitialized() || !pending_call_add(on_pending_call)) call_pending = false;
 }
 
 static bool find_python(void) {
 #define LOAD(function) (python.function = dlsym(RTLD_DEFAULT, #function))
-    return LOAD(Py_IsInitialized) && python.Py_IsInitialized() && LOAD(Py_AddPendingCall) && LOAD(PyDict_New) &&
-           LOAD(PyDict_GetItemString) && LOAD(PyRun_FileExFlags) && LOAD(PyObject_CallFunction) && LOAD(Py_DecRef) &&
-           LOAD(PyInterpreterState_Get) && LOAD(_PyInterpreterState_GetEvalFrameFunc) &&
-           LOAD(_PyInterpreterState_SetEvalFrameFunc) && LOAD(_PyEval_EvalFrameDefault);
+    return LOAD(Py_IsInitialized) && python.Py_IsInitialized() && LOAD(PyDict_New) && LOAD(PyDict_GetItemString) &&
+           LOAD(PyRun_FileExFlags) && LOAD(PyObject_CallFunction) && LOAD(Py_DecRef) && LOAD(PyInterpreterState_Get) &&
+           LOAD(_PyInterpreterState_GetEvalFrameFunc) && LOAD(_PyInterpreterState_SetEvalFrameFunc) &&
+           LOAD(_PyEval_EvalFrameDefault);
 }
 
 static bool is_launch(const Function *function) { return role_launches(function->role); }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/spool.h"
+#include "stacks/pending_calls.h"
 #include "stacks/stacks.h"
 
 /* Young collections come by the thousand, each at another line, and are too short to matter one by one. */
@@ -21,7 +22,6 @@ typedef struct {
 } Method;
 
 static struct {
-    int (*Py_AddPendingCall)(int (*function)(void *), void *argument);
     Object *(*PyImport_ImportModule)(const char *name);
     Object *(*PyObject_GetAttrString)(Object *object, const char *name);
     Object *(*PyCFunction_NewEx)(Method *method, Object *self, Object *module);
@@ -54,10 +54,9 @@ static Object *on_collection(Object *self, Object *arguments) {
     return api.Py_BuildValue("");
 }
 
-static int add_callback(void *unused) {
+static int add_callback(void) {
     enum { TAKES_A_TUPLE = 1 };
     static Method method = {"overlapcheck_on_collection", on_collection, TAKES_A_TUPLE, NULL};
-    (void)unused;
     Object *module = api.PyImport_ImportModule("gc");
     Object *callbacks = module ? api.PyObject_GetAttrString(module, "callbacks") : NULL;
     Object *function = callbacks ? api.PyCFunction_NewEx(&method, NULL, NULL) : NULL;
@@ -68,13 +67,13 @@ static int add_callback(void *unused) {
 
 static bool load_api(void) {
 #define LOAD(function) (api.function = dlsym(RTLD_DEFAULT, #function))
-    return LOAD(Py_AddPendingCall) && LOAD(PyImport_ImportModule) && LOAD(PyObject_GetAttrString) &&
-           LOAD(PyCFunction_NewEx) && LOAD(PyList_Append) && LOAD(PyArg_ParseTuple) && LOAD(PyDict_GetItemString) &&
-           LOAD(PyLong_AsLong) && LOAD(Py_BuildValue) && LOAD(Py_DecRef) && LOAD(PyErr_Clear);
+    return LOAD(PyImport_ImportModule) && LOAD(PyObject_GetAttrString) && LOAD(PyCFunction_NewEx) &&
+           LOAD(PyList_Append) && LOAD(PyArg_ParseTuple) && LOAD(PyDict_GetItemString) && LOAD(PyLong_AsLong) &&
+           LOAD(Py_BuildValue) && LOAD(Py_DecRef) && LOAD(PyErr_Clear);
 }
 
 void collections_attach(void) {
-    if (!atomic_exchange(&requested, true) && load_api()) api.Py_AddPendingCall(add_callback, NULL);
+    if (!atomic_exchange(&requested, true) && load_api()) pending_call_add(add_callback);
 }
 
 void collections_record(bool on) { recording = on; }
