@@ -20,7 +20,7 @@ from overlapcheck.analyzers.base.arrays import (
     previous_in_group,
     where,
 )
-from overlapcheck.analyzers.base.tables import codes, partition
+from overlapcheck.analyzers.base.tables import numbers, partition
 from overlapcheck.analyzers.diagnosis import Diagnosis
 from overlapcheck.trace.kernel_names import Work, short_name, work_of
 from overlapcheck.trace.kinds import OpKind
@@ -106,16 +106,16 @@ def break_down(diagnosis: Diagnosis) -> Breakdown:
     rows = where(counted)
 
     def column(name: str) -> Ints:
-        return codes(trace.ops[name])[rows]
+        return numbers(trace.ops[name])[rows]
 
     call, capture_site = column("call"), column("capture_site")
-    site = np.where(capture_site >= 0, capture_site, pick(codes(trace.calls["site"]), call))
+    site = np.where(capture_site >= 0, capture_site, pick(numbers(trace.calls["site"]), call))
     ranges = trace.ranges.filter(pl.col("domain").cast(pl.String).ne_missing("overlapcheck"))
     in_range = pick(_innermost_ranges(ranges, trace.calls), call)
 
     # Strings are worked out once for each distinct launch, because there can be millions of operations.
     launch, first = _in_order_of_appearance(
-        dense(dense(column("kind"), column("name")), site, pick(codes(ranges["name"]), in_range))
+        dense(dense(column("kind"), column("name")), site, pick(numbers(ranges["name"]), in_range))
     )
     distinct = trace.ops.select("kind", "name")[rows[first]].with_columns(
         site=pl.Series(site[first]).replace(-1, None),

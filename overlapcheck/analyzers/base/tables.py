@@ -1,16 +1,22 @@
 """Reads Polars tables of millions of rows without copying them."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from overlapcheck.analyzers.base.arrays import Ints
 
-
-def codes(column: pl.Series) -> Ints:
-    """An integer for each integer, enum member or category, and -1 for null."""
-    physical = column.to_physical()
-    return (physical if physical.dtype.is_signed_integer() else physical.cast(pl.Int32)).fill_null(-1).to_numpy()
+def numbers(column: pl.Series, missing: float = -1) -> NDArray[Any]:
+    """Enum members and categories come as their codes."""
+    if column.dtype == pl.Enum:
+        column = column.to_physical().cast(pl.Int8)
+    elif column.dtype == pl.Categorical:
+        column = column.to_physical().cast(pl.Int32)
+    if column.null_count() == len(column) > 0:  # most traces lack several columns, which then take no memory
+        return np.broadcast_to(column[:1].fill_null(missing).to_numpy(), len(column))
+    return column.fill_null(missing).to_numpy()
 
 
 def partition(table: pl.DataFrame, keys: Sequence[str]) -> dict[tuple[object, ...], pl.DataFrame]:

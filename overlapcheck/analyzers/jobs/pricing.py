@@ -74,7 +74,7 @@ class JobPricer:
         return self.job.best_covered([rank for fix in fixes if isinstance(fix, KeepingUp) for rank in fix.ranks])
 
     def can_price(self, cause: SharedCause) -> bool:
-        return self.job.outlines[cause.lead].has_replayed(frozenset(cause.positions[cause.lead][:1]))
+        return frozenset(cause.positions[cause.lead][:1]) in self.job.outlines[cause.lead].stretches
 
     def may_plan(self, cause: SharedCause) -> bool:
         return any(self.job.outlines[rank].planned.intersection(its) for rank, its in cause.positions.items())

@@ -22,7 +22,7 @@ from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import Collective, OpKind
 
 KINDS: tuple[Collective | None, ...] = (None, *Collective)
-_RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:rank|worker)[-_=]?([0-9]{1,9})(?![0-9]|[a-z])")
+_RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:rank|worker)[-_=]?([0-9]{1,9})(?![0-9a-z])")
 _MOST_EXTRAS, _MOST_COMBINED = 3, 4
 """Of a rank's findings, those outside its own prediction that the job prices, and those that it prices in any set."""
 
@@ -87,9 +87,6 @@ class Outline:
     stretches: Mapping[FixSet, Stretches]
     planned: FixSet
     """The fixes that the job may put in its prediction."""
-
-    def has_replayed(self, fixes: FixSet) -> bool:
-        return fixes in self.stretches or fixes | NO_RECORDER in self.stretches
 
     def stretches_with(self, fixes: FixSet) -> Stretches:
         """With these fixes, or else with the best set among them that was replayed."""

@@ -7,7 +7,6 @@ kernel that it feeds, and a download after the kernel that it reads.
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from overlapcheck.analyzers.base.arrays import (
     Bools,
@@ -25,6 +24,7 @@ from overlapcheck.analyzers.base.arrays import (
     where,
 )
 from overlapcheck.analyzers.base.ids import NodeIds, OpIds
+from overlapcheck.analyzers.base.tables import numbers
 from overlapcheck.analyzers.model.ordering import Edge, Edges, Node, Ordering
 from overlapcheck.analyzers.model.siblings import Siblings
 from overlapcheck.analyzers.window.activity import KERNELS, TRANSFERS, Activity
@@ -136,7 +136,7 @@ def overlap_on_host(activity: Activity, uploads: OpIds, downloads: OpIds) -> Boo
 
 def upload_sources(activity: Activity, sites: Ints) -> Ints:
     """A code of `UploadSource` for each site."""
-    return pick(activity.trace.sites["upload_source"].to_physical().cast(pl.Int8).fill_null(-1).to_numpy(), sites)
+    return pick(numbers(activity.trace.sites["upload_source"]), sites)
 
 
 def _reloads(activity: Activity, ordering: Ordering, uploads: OpIds, downloads: OpIds) -> tuple[OpIds, OpIds]:

@@ -55,7 +55,6 @@ SOLVER_KERNELS = 3
 
 # host-callback and stream-priority
 
-
 LONGER_KERNEL_RATIO = 10.0
 """A stream's kernels are urgent only beside one this many times as long as each. Kernels of like length take turns."""
 

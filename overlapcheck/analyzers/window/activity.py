@@ -23,6 +23,7 @@ from overlapcheck.analyzers.base.arrays import (
     where,
 )
 from overlapcheck.analyzers.base.ids import CallIds, OpIds
+from overlapcheck.analyzers.base.tables import numbers
 from overlapcheck.analyzers.window.windows import Selection
 from overlapcheck.trace.kinds import NOT_READY, CallKind, HostMemory, OpKind
 from overlapcheck.trace.model import Trace
@@ -120,7 +121,7 @@ class Activity:
 
     def op_column(self, column: str, missing: float = -1) -> NDArray[Any]:
         """A column of `trace.ops` for these operations. Names come as their category codes."""
-        return _numbers(self.trace.ops[column].gather(self.ops.row), missing)
+        return numbers(self.trace.ops[column].gather(self.ops.row), missing)
 
     def ops_of(self, *kinds: OpKind) -> Bools:
         return is_any(self.ops.kind, *kinds)
@@ -133,8 +134,8 @@ def gather_activity(trace: Trace, selection: Selection) -> Activity:
     """Takes the window, and whatever ran before or between its instances that can hold them up."""
     first_ns, last_ns = _reach(trace, selection)
     calls = _with_boundaries(_effective_calls(trace, first_ns, last_ns), selection)
-    position = inverse(_numbers(calls["row"]), len(trace.calls))
-    call_of_op = pick(position, _numbers(trace.ops["call"]))
+    position = inverse(numbers(calls["row"]), len(trace.calls))
+    call_of_op = pick(position, numbers(trace.ops["call"]))
     orphan = pl.col("call").is_null() & (pl.col("end_ns") >= first_ns) & (pl.col("start_ns") <= last_ns)
     ops = (
         trace.ops.select("pid", "device", "context", "stream", "start_ns", "end_ns", "kind", "bytes", "host_memory")
@@ -155,50 +156,50 @@ def gather_activity(trace: Trace, selection: Selection) -> Activity:
 
     thread = _ids(calls, _distinct(calls.select("pid", "tid"), "pid", "tid"))
     previous = previous_in_group(thread)
-    start, op_call = times(calls, "start_ns"), _numbers(ops["call"])
-    instance = np.where(calls["marks"].is_null(), selection.instance_of(calls), _numbers(calls["marks"]))
+    start, op_call = times(calls, "start_ns"), numbers(ops["call"])
+    instance = np.where(calls["marks"].is_null(), selection.instance_of(calls), numbers(calls["marks"]))
     first_op = inverse(op_call, len(calls))
     between = _between(selection, instance, calls) & calls["marks"].is_null().to_numpy()
-    _return_to_previous(selection, instance, between, _numbers(calls["kind"]), pick(_numbers(ops["kind"]), first_op))
+    _return_to_previous(selection, instance, between, numbers(calls["kind"]), pick(numbers(ops["kind"]), first_op))
     call_arrays = Calls(
-        row=_numbers(calls["row"]),
+        row=numbers(calls["row"]),
         process=_ids(calls, processes),
         thread=thread,
         start=start,
         end=np.clip(times(calls, "end_ns"), start, pick(start, inverse(previous, len(calls)), np.inf)),
-        kind=_numbers(calls["kind"]),
+        kind=numbers(calls["kind"]),
         stream=_ids(calls, streams.select("pid", "stream")),
         event=_ids(calls, _distinct(calls.select("pid", "event").drop_nulls(), "pid", "event")),
         context=_ids(calls, contexts),
-        site=_numbers(calls["site"]),
+        site=numbers(calls["site"]),
         instance=instance,
         between=between,
-        boundary=_numbers(calls["boundary"]),
+        boundary=numbers(calls["boundary"]),
         previous=previous,
         op=first_op,
     )
     op_instance = pick(instance, op_call)
     op_instance[op_call < 0] = selection.instance_of(ops.filter(op_call < 0).with_columns(tid=pl.lit(None, pl.Int64)))
     op_arrays = Ops(
-        row=_numbers(ops["row"]),
+        row=numbers(ops["row"]),
         call=op_call,
         process=_ids(ops, processes),
-        device=_numbers(ops["device"]),
+        device=numbers(ops["device"]),
         stream=_ids(ops, streams.select("pid", "stream")),
         start=times(ops, "start_ns"),
         end=np.maximum(times(ops, "end_ns"), times(ops, "start_ns")),
-        kind=_numbers(ops["kind"]),
+        kind=numbers(ops["kind"]),
         bytes=ops["bytes"].fill_null(0).cast(pl.Float64).to_numpy(),
-        pageable=is_any(_numbers(ops["host_memory"]), HostMemory.PAGEABLE) & is_any(_numbers(ops["kind"]), *TRANSFERS),
+        pageable=is_any(numbers(ops["host_memory"]), HostMemory.PAGEABLE) & is_any(numbers(ops["kind"]), *TRANSFERS),
         instance=op_instance,
         between=np.where(op_call < 0, _between(selection, op_instance, ops), pick(between, op_call, False)),
     )
     stream_arrays = Streams(
-        id=_numbers(streams["stream"]),
+        id=numbers(streams["stream"]),
         process=_ids(streams, processes),
         context=_ids(streams, contexts),
-        kind=_numbers(streams["kind"]),
-        priority=_numbers(streams["priority"], 0),
+        kind=numbers(streams["kind"]),
+        priority=numbers(streams["priority"], 0),
     )
     return Activity(trace, selection, origin_ns, call_arrays, op_arrays, stream_arrays)
 
@@ -220,30 +221,20 @@ def _return_to_previous(selection: Selection, instance: Ints, between: Bools, ki
     instance[calls] = previous_in_group(selection.tracks)[instance[calls]]
 
 
-def _numbers(column: pl.Series, missing: float = -1) -> NDArray[Any]:
-    if column.dtype == pl.Enum:
-        column = column.to_physical().cast(pl.Int8)
-    elif column.dtype == pl.Categorical:
-        column = column.to_physical().cast(pl.Int32)
-    if column.null_count() == len(column) > 0:  # most traces lack several columns, which then take no memory
-        return np.broadcast_to(column[:1].fill_null(missing).to_numpy(), len(column))
-    return column.fill_null(missing).to_numpy()
-
-
 def _ids(table: pl.DataFrame, distinct: pl.DataFrame) -> Ints:
     """The row of `distinct` that each row of `table` matches."""
     numbered = distinct.with_columns(id=pl.int_range(pl.len(), dtype=pl.Int32))
     keys = table.select(distinct.columns)
     # Neighbouring rows mostly agree, so only the first of each run is looked up.
-    begins = changes(*(_numbers(column) for column in keys))
+    begins = changes(*(numbers(column) for column in keys))
     found = keys.filter(begins).join(numbered, distinct.columns, "left", maintain_order="left")
-    ids = _numbers(found["id"])
+    ids = numbers(found["id"])
     return np.broadcast_to(ids[:1], len(keys)) if len(ids) and ids.min() == ids.max() else ids[run_ids(begins)]
 
 
 def _distinct(table: pl.DataFrame, *columns: str) -> pl.DataFrame:
     """The first row for each combination of these columns."""
-    begins = changes(*(_numbers(table[column]) for column in columns))
+    begins = changes(*(numbers(table[column]) for column in columns))
     return table.filter(begins).unique(columns, keep="first", maintain_order=True)
 
 
@@ -273,7 +264,7 @@ def _effective_calls(trace: Trace, first_ns: int, last_ns: int) -> pl.DataFrame:
         calls = _polls_as_waits(calls, unready)
     inert = (result != 0) | kind.is_null() | (kind == CallKind.CAPTURED)
     submitted = np.zeros(len(trace.calls) + 1, np.bool_)
-    submitted[_numbers(trace.ops["call"])] = True
+    submitted[numbers(trace.ops["call"])] = True
     calls = calls.with_columns(
         kind=pl.when(inert).then(pl.lit(CallKind.OTHER.value, calls["kind"].dtype)).otherwise(kind),
         submitted=pl.Series(submitted[calls["row"].to_numpy()]),
@@ -327,11 +318,11 @@ def _with_boundaries(calls: pl.DataFrame, selection: Selection) -> pl.DataFrame:
 def _on_launch_streams(ops: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     """The nodes of a graph run on streams of the driver's own, but take their place in the launch's stream."""
     call = ops["call"].to_numpy()
-    in_graph = pick(is_any(_numbers(calls["kind"]), CallKind.GRAPH_LAUNCH), call, False)
+    in_graph = pick(is_any(numbers(calls["kind"]), CallKind.GRAPH_LAUNCH), call, False)
     if not in_graph.any():
         return ops
     stream = ops["stream"].to_numpy().copy()
-    launched_on = _numbers(calls["stream"])[call[in_graph]]
+    launched_on = numbers(calls["stream"])[call[in_graph]]
     stream[in_graph] = np.where(launched_on >= 0, launched_on, stream[inverse(call, len(calls))[call[in_graph]]])
     return ops.with_columns(stream=stream)
 

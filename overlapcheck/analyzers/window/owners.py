@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from overlapcheck.analyzers.base.arrays import Bools, Ints, dense, mask_of, pick, where
+from overlapcheck.analyzers.base.tables import numbers
 from overlapcheck.analyzers.window.selection import Selection
 from overlapcheck.trace.kinds import OpKind
 from overlapcheck.trace.model import Trace
@@ -24,7 +25,7 @@ class Owners:
 
     @staticmethod
     def of(trace: Trace, selection: Selection) -> "Owners":
-        of_call, call = selection.instance_of(trace.calls), trace.ops["call"].fill_null(-1).to_numpy()
+        of_call, call = selection.instance_of(trace.calls), numbers(trace.ops["call"])
         of_op, orphans = pick(of_call, call), where(call < 0)
         rows = trace.ops.select("pid", "start_ns")[orphans].with_columns(tid=pl.lit(None, pl.Int64))
         of_op[orphans] = selection.instance_of(rows)
@@ -44,7 +45,7 @@ class Owners:
         submitted_ns = pick(trace.calls["start_ns"].to_numpy(), self.call[outside])
         part[outside] = len(selection) + np.searchsorted(selection.start_ns, submitted_ns)
         page_fault = (trace.ops["kind"] == OpKind.MIGRATION).to_numpy() & (self.call < 0)
-        lane = (trace.ops[name].fill_null(-1).to_numpy() for name in ("pid", "stream"))
+        lane = (numbers(trace.ops[name]) for name in ("pid", "stream"))
         group = dense(part, (op_between | page_fault).astype(np.int8), *lane)
         first_or_last = _is_largest(-np.arange(len(group)), group) | _is_largest(trace.ops["end_ns"].to_numpy(), group)
 

@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from overlapcheck.analyzers.base.arrays import Bools, Ints, code, dense, inverse, is_any, pick
+from overlapcheck.analyzers.base.tables import numbers
 from overlapcheck.analyzers.window.selection import unlinked
 from overlapcheck.trace.kinds import CallKind, OpKind
 from overlapcheck.trace.model import Trace
@@ -71,7 +72,7 @@ class CallSequence:
 
     @cached_property
     def _op_kind(self) -> Ints:
-        return pick(self.trace.ops["kind"].to_physical().cast(pl.Int8).fill_null(-1).to_numpy(), self.op)
+        return pick(numbers(self.trace.ops["kind"]), self.op)
 
     @cached_property
     def launches_optimizer(self) -> Bools:

@@ -12,7 +12,7 @@ import polars as pl
 
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, dense, pick, previous_in_group, where
-from overlapcheck.analyzers.base.tables import codes
+from overlapcheck.analyzers.base.tables import numbers
 from overlapcheck.analyzers.window.owners import Owners
 from overlapcheck.trace.kinds import CallKind
 
@@ -138,14 +138,14 @@ def _ops(owners: Owners) -> Iterator[_Piece]:
         busy_until = np.r_[start[0], np.maximum.accumulate(end)[:-1]]
         overlap_ns = np.clip(busy_until, start, end) - start
         # A race shows as an operation that overlaps another stream's, so that is a sort of its own.
-        stream = rows["stream"].fill_null(-1).to_numpy()
+        stream = numbers(rows["stream"])
         races = (overlap_ns > 0) & (stream != np.roll(stream, 1))
         sort = [*_codes(rows, _OP_SORT), races.astype(np.int8)]
         yield _Piece(sort, owners.of_op[first : first + _ROWS_AT_ONCE], end - start, overlap_ns, np.ones_like(races))
 
 
 def _codes(rows: pl.DataFrame, columns: tuple[str, ...]) -> list[Ints]:
-    return [codes(rows[name]) for name in columns]
+    return [numbers(rows[name]) for name in columns]
 
 
 def _by_sort(pieces: Iterator[_Piece], block_of_step: Ints) -> pl.DataFrame:
