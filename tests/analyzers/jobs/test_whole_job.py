@@ -8,6 +8,7 @@ from jobbuilder import MIB, Ranks, data_parallel, late_ranks, warnings_of
 from pins import pins
 
 from overlapcheck.analyzers.jobs.merge import merge_ranks
+from overlapcheck.analyzers.jobs.rank import number_in
 from overlapcheck.analyzers.jobs.stragglers import median_of_others
 
 
@@ -146,3 +147,10 @@ def test_the_profilers_cost_is_left_out_of_the_jobs_headline_and_savings():
     assert added_ms >= 0.3
     savings_ms = [warnings_of(job)["launch-bound"].finding.saving_ms for job in (unknown, known)]
     assert savings_ms[0] - savings_ms[1] == pytest.approx(added_ms, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("file", "number"), [("a/rank-12_step5.json", 12), ("crank3.json", None), ("worker7f3a", None)]
+)
+def test_a_rank_in_a_files_name_is_a_whole_word(file, number):
+    assert number_in(file) == number

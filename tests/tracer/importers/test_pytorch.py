@@ -179,3 +179,9 @@ def test_in_an_old_trace_a_users_range_is_not_taken_for_an_operator(tmp_path):
     events = [event("cpu_op", name, 10 * number, 5) for number, name in enumerate(ranges + operators, 1)]
     trace = load_trace(profile_file(tmp_path / "old.json", [*events, *launch(1, 100, 110, 5)]))
     assert trace.ranges["name"].to_list() == ranges
+
+
+def test_an_operator_names_its_call_on_a_clock_that_is_negative(tmp_path):
+    events = [event("cpu_op", "aten::mm", -100, 50), event("cpu_op", "aten::inner", -95, 40), *launch(1, -90, -80, 5)]
+    trace = load_trace(profile_file(tmp_path / "trace.json", events))
+    assert trace.sites["operator"].gather(trace.calls["site"]).to_list() == ["aten::mm"]

@@ -50,8 +50,8 @@ def _outside_aten(operators: pl.DataFrame) -> pl.DataFrame:
     """Most operators lie inside an ATen one, where they name no call, and folding them costs seconds."""
     names = operators["name"].unique()
     is_aten = pl.col("name").is_in(names.filter(names.cast(pl.String).str.starts_with("aten::")).implode())
-    aten_until_ns = pl.when(is_aten).then("end_ns").otherwise(-1).cum_max().shift(fill_value=-1).over(_THREAD)
-    return operators.sort("start_ns", maintain_order=True).filter(pl.col("end_ns") >= aten_until_ns)
+    aten_until_ns = pl.when(is_aten).then("end_ns").cum_max().forward_fill().shift().over(_THREAD)
+    return operators.sort("start_ns", maintain_order=True).filter((pl.col("end_ns") >= aten_until_ns).fill_null(True))
 
 
 def fold_spans(
