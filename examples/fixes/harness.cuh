@@ -58,7 +58,7 @@ inline double median_ms(const Form &form, const std::string &range, int steps = 
         double start = now_ms();
         nvtxRangePushA(step < 0 ? "warmup" : range.c_str());
         form();
-        cudaDeviceSynchronize();
+        cudaDeviceSynchronize();  // overlapcheck: ignore
         nvtxRangePop();
         if (step >= 0) times.push_back(now_ms() - start);
     }

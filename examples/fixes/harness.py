@@ -121,7 +121,7 @@ def run(chosen, form, steps, wait):
         steps.begin()
         results = None  # so that the step can reuse their memory
         results = form()
-        wait()
+        wait()  # overlapcheck: ignore
     steps.begin()
     return results
 

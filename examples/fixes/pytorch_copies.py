@@ -251,9 +251,13 @@ def stream_per_chunk():
 @case("tiny-chunks")
 def merged_chunks():
     host = torch.arange(64 * 1024.0).reshape(64, 1024).pin_memory()
+    on_device = torch.empty_like(host, device="cuda")
+    pairs = list(zip(on_device, host, strict=True))
 
     def slow():
-        return [torch.stack([row.to("cuda", non_blocking=True) for row in host])]
+        for row, source in pairs:
+            row.copy_(source, non_blocking=True)
+        return [on_device]
 
     def fixed():
         # example: merged-chunks
@@ -274,7 +278,7 @@ def loader_pinning():
         def step(x):
             for _ in range(12):
                 x = model(x)
-            torch.cuda.synchronize()
+            torch.cuda.synchronize()  # overlapcheck: ignore
             steps.begin()
             return x
 

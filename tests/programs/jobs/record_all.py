@@ -1,4 +1,4 @@
-"""Records each job of train.py and times it with no recorder, on one GPU: `python record_all.py FOLDER [NAME...]`."""
+"""Records each job of train.py, on one GPU: `python record_all.py FOLDER [NAME...]`."""
 
 import os
 import shutil
@@ -10,14 +10,13 @@ import time
 from pathlib import Path
 
 TRAIN = str(Path(__file__).resolve().with_name("train.py"))
-RUN = [sys.executable, "-m", "overlapcheck", "run"]
+RUN = [sys.executable, "-m", "overlapcheck", "run", "--profiler-api"]
 START_UP_S, TURN_S, ALL_TURNS_S, REPORTS_S = 55, 15, 105, 22
 RECORDED = {
     ("ddp", 2): ["loader", "healthy", "gc", "after-backward", "accumulate"],
     ("fsdp", 3): ["loader", "healthy", "gc"],
     ("ddp", 4): ["loader", "healthy", "gc"],
 }
-TIMED_ONLY = {("ddp", 2): ["no-sync"]}
 
 
 def plan():
@@ -26,10 +25,9 @@ def plan():
         for fault in faults:
             name = f"{style}{ranks}-{fault}"
             yield name, ranks, [*RUN, "-o", f"{name}.octrace", "--"], [style, fault]
-        yield f"{style}{ranks}-bare", ranks, [], [style, *faults, *TIMED_ONLY.get((style, ranks), [])]
         if ranks == 2 and shutil.which("nsys"):
-            nsys = ["nsys", "profile", "-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "-o", "nsys"]
-            yield "nsys", 2, nsys, ["ddp", "loader"]
+            nsys = "nsys profile -t cuda,nvtx -s none --cpuctxsw=none -c cudaProfilerApi -o nsys"
+            yield "nsys", 2, nsys.split(), ["ddp", "loader"]
     yield "pipeline4-loader", 4, None, ["pipeline", "loader"]
 
 

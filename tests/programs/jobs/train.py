@@ -1,6 +1,8 @@
 """A small distributed training job with one fault, or none: `torchrun --nproc-per-node 2 train.py ddp loader`.
 
-Its ranks share GPU 0 and talk over loopback sockets. It prints the mean step by its own clock.
+Its ranks share GPU 0 and talk over loopback sockets. It prints the mean step by its own clock: first of the fixed twin,
+and after `cudaProfilerStart` of the form with the fault. They share their processes, because the same job's collectives
+can take twice as long in another launch.
 """
 
 import gc
@@ -20,7 +22,7 @@ from turns import own_turn  # noqa: E402
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 WIDTH, TOKENS = (1024, 16384) if DEVICE == "cuda" else (16, 16)
-WARM_UP, STEPS, MICRO_BATCHES = 2, 12, 3
+WARM_UP, STEPS, MICRO_BATCHES = 1, 8, 3
 SLOW_RANK = WORLD // 2
 
 
@@ -41,7 +43,7 @@ def build(style, fault):
             fully_shard(layer)
         return fully_shard(model)
     if style == "ddp" and fault != "after-backward":
-        return DistributedDataParallel(model, bucket_cap_mb=100 if fault == "one-bucket" else 4)
+        return DistributedDataParallel(model, bucket_cap_mb=4)
     return model
 
 
@@ -50,13 +52,14 @@ def forward_backward(model, batch):
 
 
 def pipeline_step(model, batch, stage_group):
-    """Two stages of two replicas each: activations go forward, and each stage reduces its own gradients."""
+    """Two stages of two replicas each: activations go forward, gradients back, and each stage reduces its own."""
     partner, hidden = (RANK + WORLD // 2) % WORLD, torch.empty(256, WIDTH, device=DEVICE)
     if partner < RANK:
         dist.recv(hidden, partner)
     forward_backward(model, batch)
+    dist.send(hidden, partner)
     if partner > RANK:
-        dist.send(hidden, partner)
+        dist.recv(hidden, partner)
     dist.all_reduce(model[0][0].weight.grad, group=stage_group)
 
 
@@ -93,19 +96,21 @@ def train(style, fault, model, optimizer, batches, group):
         torch.cuda.synchronize() if DEVICE == "cuda" else None
         times.append(time.perf_counter())
     if RANK == 0:
-        print(f"own clock: {style}{WORLD}-{fault} {(times[-1] - times[WARM_UP]) / STEPS * 1e3:.2f} ms", flush=True)
+        print(f"own clock: {fault} {(times[-1] - times[WARM_UP]) / STEPS * 1e3:.2f} ms", flush=True)
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.cuda.set_device(0) if DEVICE == "cuda" else None
     dist.init_process_group("nccl" if DEVICE == "cuda" else "gloo")
-    style, *faults = sys.argv[1:]
-    prepared = [prepare(style, fault) for fault in faults]
+    style, fault = sys.argv[1:]
+    twin = "no-sync" if fault == "accumulate" else "healthy"
+    fixed, faulty = prepare(style, twin), prepare(style, fault)
     torch.cuda.synchronize() if DEVICE == "cuda" else None
     torch.cuda.empty_cache()
     with own_turn(RANK):
-        for fault, parts in zip(faults, prepared, strict=True):
-            train(style, fault, *parts)
+        train(style, twin, *fixed)
+        torch.cuda.profiler.start() if DEVICE == "cuda" else None
+        train(style, fault, *faulty)
         torch.cuda.empty_cache()
     dist.destroy_process_group()
