@@ -172,7 +172,8 @@ class Finding:
     suggestion: Suggestion | None = None
     """Set where the fix is local to one line."""
     alone_ms: float | None = None
-    """What the fix's edit wins with no other fix made. Set where the fix is part of the prediction."""
+    """What the fix's edit wins with no other fix made. Set where the fix is part of the prediction, or where
+    the prediction's fixes make it needless."""
     shared_edit: SharedEdit | None = None
 
 

@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Ints
+from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Finding, Severity
 from overlapcheck.analyzers.jobs.causes import SharedCause
 from overlapcheck.analyzers.jobs.replay import JobReplay, Times
 from overlapcheck.analyzers.jobs.stragglers import Lateness, LatenessGauge
 from overlapcheck.analyzers.jobs.stretches import NO_FIXES, NO_RECORDER, FixSet
+from overlapcheck.analyzers.rules import Lifts, all_rules
 
 _MOST_PLANNED, _MOST_PRICED = 6, 24
 """The causes that are replayed, gravest first. Each replay takes time in proportion to the ranks."""
@@ -31,6 +32,7 @@ class JobPricer:
 
     def __init__(self, job: JobReplay, unedited: Times, baseline: FixSet = NO_FIXES, added_ns: float = 0) -> None:
         self.job, self._unedited, self._baseline = job, unedited, baseline
+        self._settling: tuple[JobFix, Floats] | None = None
         self._savings: dict[frozenset[JobFix], float] = {frozenset(): 0}
         self.step_ns = float(job.mean_ns(job.recorded)[job.best_covered()].max()) - added_ns
 
@@ -41,7 +43,12 @@ class JobPricer:
         added_ns = job.mean_ns(self._unedited)[timed].max() - job.mean_ns(without)[timed].max()
         return JobPricer(job, without, NO_RECORDER, max(float(added_ns), 0))
 
-    def times(self, fixes: Iterable[JobFix]) -> Times:
+    def settle(self, fix: JobFix, disturbed: Bools) -> None:
+        """This fix ends the long waits, and so also what they added to the transfer of these collectives."""
+        self._settling = fix, self.job.settled_transfer_ns(disturbed)
+        self._savings = {fixes: ns for fixes, ns in self._savings.items() if fix not in fixes}
+
+    def times(self, fixes: Collection[JobFix]) -> Times:
         by_rank = dict.fromkeys(range(len(self.job.outlines)), self._baseline)
         not_awaited: list[int] = []
         for fix in fixes:
@@ -50,7 +57,8 @@ class JobPricer:
             else:
                 for rank, positions in fix.positions.items():
                     by_rank[rank] = by_rank[rank].union(positions)
-        return self.job.run(by_rank, not_awaited) or self._unedited
+        transfer_ns = self._settling[1] if self._settling and self._settling[0] in fixes else None
+        return self.job.run(by_rank, not_awaited, transfer_ns=transfer_ns) or self._unedited
 
     def saving_ns(self, fixes: Iterable[JobFix]) -> float:
         """Of the mean step."""
@@ -96,7 +104,15 @@ def cause_of_lateness(
         if culprits & cause.positions.keys():
             removed_ns[cause] = before_ns - lateness.cost_ns(gauge.read(pricer.times([cause])))
     enough = [cause for cause, ns in removed_ns.items() if ns > 0.5 * before_ns]
-    return max(enough, key=lambda cause: removed_ns[cause] + pricer.saving_ns([cause]), default=None)
+    return max(
+        enough, key=lambda cause: (_directness(cause), removed_ns[cause] + pricer.saving_ns([cause])), default=None
+    )
+
+
+def _directness(cause: SharedCause) -> tuple[bool, bool]:
+    """Lifting a wait that all ranks make lets the late one run ahead. That hides its delay, but is not its cause."""
+    rule = all_rules()[cause.finding.rule]
+    return rule.seen_on_host, rule.lifts is not Lifts.HOST_WAITS
 
 
 def choose_fixes(pricer: JobPricer, candidates: Sequence[JobFix], first: JobFix | None) -> list[JobFix]:

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, inverse, pick
+from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.diagnosis import DeviceSummary, Diagnosis, Evidence, Finding, Verdict, Window
 from overlapcheck.analyzers.jobs.stretches import NO_RECORDER, FixSet, Stretches, reduce_rank
 from overlapcheck.analyzers.model.collectives import POINT_TO_POINT, collective_calls, one_row_each
@@ -20,6 +21,7 @@ from overlapcheck.analyzers.proposals.proposals import Role
 from overlapcheck.analyzers.replay.recorder import recorder_cost
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import Collective, OpKind
+from overlapcheck.trace.ranks import TIME_SLICED
 
 KINDS: tuple[Collective | None, ...] = (None, *Collective)
 _RANK_IN_NAME = re.compile(r"(?i)(?<![a-z])(?:rank|worker)[-_=]?([0-9]{1,9})(?![0-9a-z])")
@@ -82,11 +84,19 @@ class Outline:
     step_begin_ns: Floats
     step_end_ns: Floats
     step_elapsed_ns: Floats
+    step_idle_ns: Floats
     follows: Bools
     """By step: it comes straight after the one before it."""
     stretches: Mapping[FixSet, Stretches]
     planned: FixSet
     """The fixes that the job may put in its prediction."""
+    takes_turns: bool = False
+    """Other ranks run on its GPU too."""
+
+    @property
+    def passes_messages(self) -> bool:
+        """As a stage of a pipeline does."""
+        return any(KINDS[kind] in POINT_TO_POINT for kind in np.unique(self.kind))
 
     def stretches_with(self, fixes: FixSet) -> Stretches:
         """With these fixes, or else with the best set among them that was replayed."""
@@ -213,17 +223,29 @@ def outline_of(model: Model, proposed: Sequence[Fix], findings: Sequence[Finding
         step_begin_ns=steps.begin,
         step_end_ns=steps.elapsed_from + steps.elapsed_ns,
         step_elapsed_ns=steps.elapsed_ns,
+        step_idle_ns=_idle_ns(model),
         follows=model.activity.selection.instances["follows"].to_numpy(),
         stretches=reduce_rank(model, collectives, edits),
         planned=planned,
+        takes_turns=bool((model.trace.devices["sharing"] == TIME_SLICED).any()),
     )
+
+
+def _idle_ns(model: Model) -> Floats:
+    steps, busy = model.recorded_steps, Intervals.union(model.ops.start, model.ops.end)
+    return np.asarray(steps.elapsed_ns - busy.within(steps.elapsed_from, steps.elapsed_from + steps.elapsed_ns))
+
+
+def _worth_ms(finding: Finding) -> float:
+    """What the rank's other fixes make needless can still be why it is late."""
+    return finding.saving_ms or finding.alone_ms or 0
 
 
 def _fixes_of(model: Model, proposed: Sequence[Fix], findings: Sequence[Finding]) -> dict[int, list[Fix]]:
     """The proposals behind each priced finding, by its position."""
     fixes: dict[int, list[Fix]] = {}
     for fix in proposed:
-        alike = [index for index, found in enumerate(findings) if found.rule == fix.rule.name and found.saving_ms]
+        alike = [index for index, found in enumerate(findings) if found.rule == fix.rule.name and _worth_ms(found)]
         if not alike or not fix.lead.edit:
             continue
         place = str(unpriced(fix, model).location)
@@ -237,10 +259,13 @@ def _fixes_of(model: Model, proposed: Sequence[Fix], findings: Sequence[Finding]
 def _edits_to_replay(
     fixes: Mapping[int, Sequence[Fix]], planned: FixSet, findings: Sequence[Finding]
 ) -> dict[FixSet, list[Edit]]:
-    """Every set of the largest fixes, all that are planned, and each fix alone and added to those or left out."""
-    by_saving = sorted(fixes, key=lambda index: -(findings[index].saving_ms or 0))
-    extras = [index for index in by_saving if index not in planned][:_MOST_EXTRAS]
-    largest = [index for index in by_saving if index in planned or index in extras][:_MOST_COMBINED]
+    """Every set of the largest fixes, all that are planned, and each fix alone and added to those or left out.
+
+    The host's own causes count as the largest, since they are what makes a rank late.
+    """
+    in_order = sorted(fixes, key=lambda index: (not fixes[index][0].rule.seen_on_host, -_worth_ms(findings[index])))
+    extras = [index for index in in_order if index not in planned][:_MOST_EXTRAS]
+    largest = [index for index in in_order if index in planned or index in extras][:_MOST_COMBINED]
     sets = {frozenset(chosen) for count in range(len(largest) + 1) for chosen in combinations(largest, count)}
     sets |= {planned, *(frozenset([index]) for index in (*planned, *extras))}
     sets |= {planned ^ {index} for index in (*planned, *extras)}

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, changes, largest_by, mask_of, run_ids, where
+from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, changes, dense, largest_by, mask_of, run_ids, where
 from overlapcheck.analyzers.jobs.matching import MAY_LEAVE_EARLY, Matching
 from overlapcheck.analyzers.jobs.rank import Outline
 from overlapcheck.analyzers.jobs.stretches import NO_FIXES, FixSet
@@ -68,6 +68,15 @@ class JobReplay:
         np.maximum.at(began, self.matching.member[waits], self.last_arrival_ns[self.matching.meeting[waits]])
         return np.maximum(self.left_ns - began, 0)
 
+    def settled_transfer_ns(self, disturbed: Bools) -> Floats:
+        """By collective. Those `disturbed` take no longer than the others of their kind and size ever did.
+
+        A link that sat idle through a long wait can be slow to start again: over TCP, by a timeout of 40 ms.
+        """
+        alike, undisturbed = dense(self.joined("kind"), self.joined("bytes")), ~disturbed & (self.step_of >= 0)
+        longest_ns = largest_by(alike[undisturbed], self.transfer_ns[undisturbed], len(alike))[alike]
+        return np.where(disturbed & (longest_ns > 0), np.minimum(self.transfer_ns, longest_ns), self.transfer_ns)
+
     @property
     def wait_ns(self) -> Floats:
         """By collective."""
@@ -83,7 +92,11 @@ class JobReplay:
         return bool(np.diff(self.first_step).max() == 1)
 
     def run(
-        self, fixes: Mapping[int, FixSet] = {}, not_awaited: Collection[int] = (), as_recorded: bool = False
+        self,
+        fixes: Mapping[int, FixSet] = {},
+        not_awaited: Collection[int] = (),
+        as_recorded: bool = False,
+        transfer_ns: Floats | None = None,
     ) -> Times | None:
         """`fixes` is by rank. Nobody waits for the ranks `not_awaited`. None if the ranks wait for each other forever.
 
@@ -104,7 +117,8 @@ class JobReplay:
             ends = first_end + matching.first[rank] + stretches.collective
             edges.append((ends, points[stretches.point], stretches.lag_ns.astype(np.float64)))
             scales.append(stretches.transfer_scale)
-        transfer_ns, every = self.transfer_ns * np.concatenate(scales), np.arange(collectives)
+        transfer_ns = (self.transfer_ns if transfer_ns is None else transfer_ns) * np.concatenate(scales)
+        every = np.arange(collectives)
         awaited = ~np.isin(self.rank_of[matching.member], list(not_awaited))
         meeting, waiting = first_meeting + matching.meeting, matching.member[self.waits_for_meeting]
         edges += [

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, where
+from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, largest_by, mask_of, pick, where
 from overlapcheck.analyzers.jobs.job import Straggler
 from overlapcheck.analyzers.jobs.rank import Rank
 from overlapcheck.analyzers.jobs.replay import JobReplay, Times
@@ -52,14 +52,13 @@ class LatenessGauge:
         # Each rank's profiler starts by itself, and that makes some late for the first step.
         self._counts[0] &= self._counts[1:].sum() == 0
         self._steps = own
+        columns = len(own) + 1  # the last takes what comes after the window
+        self._cell, self._cells = job.rank_of[job.matching.member] * columns + self._column, len(job.outlines) * columns
 
     def read(self, times: Times) -> Floats:
-        job, columns = self._job, len(self._steps) + 1  # the last takes what comes after the window
-        member = job.matching.member
-        cell = job.rank_of[member] * columns + self._column
-        lateness = np.where(job.step_of[member] >= 0, job.lateness_ns(times), 0)
-        table = np.bincount(cell, lateness, len(job.outlines) * columns).reshape(-1, columns)
-        return np.asarray(table[:, :-1][:, self._counts])
+        job = self._job
+        lateness = np.where(job.step_of[job.matching.member] >= 0, job.lateness_ns(times), 0)
+        return self._table(np.bincount(self._cell, lateness, self._cells).astype(np.float64))
 
     def measure(self, unedited: Times) -> Lateness | None:
         """None if no rank holds up the job by much."""
@@ -69,8 +68,32 @@ class LatenessGauge:
         ns, elapsed_ns = self.read(recorded), self._job.elapsed_ns(recorded)[steps]
         if self._job.has_one_step:  # only what is left of it once the ranks start together
             ns = np.minimum(ns, self.read(unedited))
-        found = Lateness(ns, ns > tuning.jobs.LATE_SHARE * elapsed_ns, steps)
+        late = (ns > tuning.jobs.LATE_SHARE * elapsed_ns) & ~self._is_excused(ns, elapsed_ns)
+        found = Lateness(ns, late, steps)
         return found if found.cost_ns() > tuning.jobs.STRAGGLER_LAG_SHARE * elapsed_ns.mean() else None
+
+    def in_late_steps(self, lateness: Lateness) -> Bools:
+        """By collective."""
+        late_steps = lateness.steps[lateness.late[lateness.culprits].any(axis=0)]
+        in_late_step = np.isin(self._column, np.searchsorted(self._steps, late_steps))
+        return mask_of(self._job.matching.member[in_late_step], len(self._job.rank_of))
+
+    def _is_excused(self, ns: Floats, elapsed_ns: Floats) -> Bools:
+        """While its GPU is busy, a rank that shares it is late by the others' turns, and a pipeline's stage by design.
+
+        Only the slowest stage never waits itself.
+        """
+        job, member = self._job, self._job.matching.member
+        idle_ns = largest_by(self._cell, pick(job.joined("step_idle_ns"), job.step_of[member], 0), self._cells)
+        was_busy = self._table(idle_ns) < 0.5 * ns
+        waited = self._table(np.bincount(self._cell, job.wait_ns[member], self._cells).astype(np.float64)) > 0.5 * ns
+        is_stage = np.array([[outline.passes_messages] for outline in job.outlines])
+        takes_turns = np.array([[outline.takes_turns] for outline in job.outlines])
+        by_turns = takes_turns & (ns < tuning.jobs.TURNS_LATE_SHARE * elapsed_ns)
+        return np.asarray(was_busy & (by_turns | (is_stage & waited)))
+
+    def _table(self, by_cell: Floats) -> Floats:
+        return np.asarray(by_cell.reshape(len(self._job.outlines), -1)[:, :-1][:, self._counts])
 
 
 def describe_stragglers(ranks: Sequence[Rank], lag_ms: dict[int, float]) -> list[Straggler]:

@@ -20,7 +20,7 @@ from overlapcheck.analyzers.jobs.rank import Rank
 from overlapcheck.analyzers.jobs.replay import JobReplay, Times
 from overlapcheck.analyzers.jobs.stragglers import Lateness, LatenessGauge, describe_stragglers
 from overlapcheck.analyzers.jobs.wording import straggler_finding
-from overlapcheck.analyzers.rules import all_rules, straggler
+from overlapcheck.analyzers.rules import all_rules, slow_steps, straggler
 from overlapcheck.analyzers.settings import Settings
 
 _AS_FAST = "The late rank can become as fast as the others."
@@ -62,7 +62,12 @@ def judge_whole(merged: Job, positions: Sequence[int], job: JobReplay, unedited:
     planned, extras = pricing.priced_causes(pricer, causes)
     own_causes = [cause for cause in (*planned, *extras) if not all_rules()[cause.finding.rule].across_ranks]
     culprit_cause = pricing.cause_of_lateness(pricer, gauge, lateness, own_causes) if lateness else None
+    if lateness and not culprit_cause and _are_idle_stages(ranks, lateness):
+        lateness = None
     mends_lateness = _fix_for(lateness, culprit_cause, len(ranks)) if lateness else None
+    if lateness and mends_lateness:
+        for each in (as_recorded, pricer):
+            each.settle(mends_lateness, gauge.in_late_steps(lateness))
     reported = straggler.RULE.name not in settings.ignore
     chosen = pricing.choose_fixes(pricer, planned, mends_lateness if reported else None)
 
@@ -96,7 +101,9 @@ def _exposed_transfer_ms(ranks: Sequence[Rank]) -> float:
 
 
 def _is_only_waiting(cause: SharedCause, ranks: Sequence[Rank]) -> bool:
-    """A rank by itself takes its wait for another for exposed communication."""
+    """A rank by itself takes its wait for another for exposed communication, or for slow steps."""
+    if slow_steps.blames_another_rank(cause.finding):
+        return True
     if not all_rules()[cause.finding.rule].across_ranks:
         return False
     having = [ranks[index] for index in cause.positions]
@@ -149,6 +156,15 @@ def _stragglers(ranks: Sequence[Rank], lateness: Lateness, cause: SharedCause | 
 def _straggler_finding(job: Job, stragglers: Sequence[Straggler], lateness: Lateness) -> Finding:
     late_steps = int(lateness.late[lateness.culprits].any(axis=0).sum())
     return straggler_finding(job, stragglers, late_steps, lateness.cost_ns() * job.steps / late_steps, lateness.moves)
+
+
+def _are_idle_stages(ranks: Sequence[Rank], lateness: Lateness) -> bool:
+    """Where no fix to its host makes such a stage earlier, it was idle only while the stage before it worked."""
+    culprits = [ranks[index] for index in lateness.culprits]
+    return all(
+        rank.outline and rank.outline.passes_messages and rank.outline.step_idle_ns.mean() > 0.5 * lateness.cost_ns()
+        for rank in culprits
+    )
 
 
 def _fix_for(lateness: Lateness, cause: SharedCause | None, ranks: int) -> JobFix | None:

@@ -118,16 +118,17 @@ def remainders_of(pricer: Pricer, fixes: Sequence[Fix], explained: Sequence[Fix]
 
 
 def shortcuts_of(pricer: Pricer, minor: Sequence[Fix], typical: int) -> dict[Fix, Finding]:
-    """Proven fixes that the warnings' fixes make needless, but that win much alone and may be less work."""
+    """Fixes that the warnings' fixes make needless, but that win much alone: proven ones, and the host's own causes."""
     found = {}
     for fix in minor:
-        if all(proposal.confidence == Confidence.PROVEN for proposal in fix.proposals):
+        if fix.rule.seen_on_host or all(proposal.confidence == Confidence.PROVEN for proposal in fix.proposals):
             alone_ns, window_ns = pricer.saving_ns(fix, []), pricer.time_ns([])
-            if alone_ns >= tuning.pricing.SHORTCUT_SHARE * window_ns:
+            least_share = tuning.pricing.WARNING_SHARE if fix.rule.seen_on_host else tuning.pricing.SHORTCUT_SHARE
+            if alone_ns >= least_share * window_ns:
                 finding = unpriced(fix, pricer.model, typical)
                 saving = f"{duration(alone_ns)} ({alone_ns / window_ns:.0%})"
                 message = f"This fix alone saves {saving}, but adds little to the others. {finding.message}"
-                found[fix] = replace(finding, severity=Severity.NOTE, message=message)
+                found[fix] = replace(finding, severity=Severity.NOTE, message=message, alone_ms=alone_ns / 1e6)
     return found
 
 

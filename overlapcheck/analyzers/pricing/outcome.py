@@ -102,6 +102,7 @@ def _without_parts_of_slow_steps(pricer: Pricer, proposed: Sequence[Fix]) -> Seq
         fix
         for fix in proposed
         if fix.lead.role is Role.FIX
+        and not fix.rule.seen_on_host
         and len(fix.lead.calls)
         and not model.usual[model.calls.instance[fix.lead.calls]].any()
     ]

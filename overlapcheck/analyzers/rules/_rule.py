@@ -53,6 +53,8 @@ class Rule:
     """It reports that steps differ, which says nothing where they are meant to."""
     part_of: "Rule | None" = None
     """A more general rule, whose ignoring ignores this one too."""
+    seen_on_host: bool = False
+    """Its cause was seen in the host's stacks. It is named even where another fix would hide it."""
     across_ranks: bool = False
     """Only a whole job shows how much it costs. There, its `Role.OPTION` becomes a fix, and it needs no hook."""
 

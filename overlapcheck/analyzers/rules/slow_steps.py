@@ -21,7 +21,7 @@ from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, dense, pick,
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.base.phrases import counted, duration
-from overlapcheck.analyzers.diagnosis import Severity
+from overlapcheck.analyzers.diagnosis import Finding, Severity
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import by_place, place_ids
 from overlapcheck.analyzers.proposals.examples import example
@@ -61,7 +61,10 @@ def propose(model: Model) -> Iterator[Proposal]:
     kernel = dense(model.activity.op_column("name"), ops.kind)
     on_gpu = _excess(model, is_slow, ops.instance, kernel, model.work[nodes.of_op])
 
+    what, remedy = _describe(model, gaps.time_ns.sum() + in_calls.time_ns.sum(), on_gpu, len(slow))
     long_gaps, long_calls, long_ops = (where(excess.factor < 1) for excess in (gaps, in_calls, on_gpu))
+    if remedy is not _ON_OTHER_RANK:  # no change to this rank shortens its wait for another
+        long_ops = long_ops[~model.activity.ops_of(OpKind.COMMUNICATION)[long_ops]]
     returns = long_calls[nodes.exit[long_calls] != nodes.entry[long_calls]]
     edit = Edit(
         scale_host=((long_gaps, gaps.factor[long_gaps]),),
@@ -76,7 +79,6 @@ def propose(model: Model) -> Iterator[Proposal]:
         return
     share = steps.elapsed_ns[slow].sum() / steps.elapsed_ns.sum()
     slow_ns, others_ns = (steps.elapsed_ns[mask].mean() for mask in (is_slow, ~is_slow))
-    what, remedy = _describe(model, gaps.time_ns.sum() + in_calls.time_ns.sum(), on_gpu, len(slow))
     excess_share = len(slow) * (slow_ns - others_ns) / steps.elapsed_ns.sum()
     proposal = Proposal(
         f"{len(slow):,} of {counted(model.instances, 'step')}{_rhythm(model, slow)} "
@@ -93,6 +95,10 @@ def propose(model: Model) -> Iterator[Proposal]:
     profile = HostTime(model, dict(model.host.gaps(where(gaps.factor < 0.5)))).profile()
     is_seen = 2 * profile.total_ns > gaps.time_ns.sum() + in_calls.time_ns.sum() + on_gpu.time_ns.sum()
     yield placed(proposal, profile) if is_seen else replace(proposal, host_frames=profile.lines())
+
+
+def blames_another_rank(finding: Finding) -> bool:
+    return finding.fix == _ON_OTHER_RANK.full_text
 
 
 def _profilers_own(model: Model, slow: Ints, usual_ns: float) -> Bools:

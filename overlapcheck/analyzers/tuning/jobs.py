@@ -22,5 +22,8 @@ SMALLEST_BUCKET_BYTES = 4 << 20
 LATE_SHARE = 0.1
 """Of a step. Some rank is always last, by a time slice or a slow launch. One that is later than this was held up."""
 
+TURNS_LATE_SHARE = 0.25
+"""Of a step. Ranks on one GPU get it in slices of 2 ms. With three backward passes a step, that made one 13% late."""
+
 REPLAY_ERROR_SHARE = 0.1
 """Of a step. Each stretch of the job is its slowest rank's, so the errors of the ranks' own replays can add up."""

@@ -54,18 +54,13 @@ def _rank_table(job: Job, verbose: bool) -> Iterator[RenderableType]:
 
 
 def _finding_sections(job: Job, verbose: bool) -> Iterator[list[RenderableType]]:
-    # A straggler's finding has already told its cause in full.
-    told = {(each.finding.rule, each.finding.location) for each in job.stragglers if each.finding and job.replayed}
-    serious = [
-        shared
-        for shared in job.findings
-        if shared.finding.severity is not Severity.NOTE and (shared.finding.rule, shared.finding.location) not in told
-    ]
+    untold = [shared for shared in job.findings if not job_wording.is_told(job, shared)]
+    serious = [shared for shared in untold if shared.finding.severity is not Severity.NOTE]
     in_full = job.findings if verbose else serious[:_MOST_IN_FULL]
     for shared in in_full:
         title, *body = terminal.finding_in_full(shared.finding, job_wording.saving(job, shared))
         yield [title, line(f"  {job_wording.extent(job, shared)}"), *body]
-    rest = [shared for shared in job.findings if all(shared is not other for other in in_full)]
+    rest = [shared for shared in untold if all(shared is not other for other in in_full)]
     brief = [
         terminal.finding_title(
             shared.finding, f"{job_wording.saving(job, shared)} on {counted(len(shared.ranks), 'rank')}", brief=True

@@ -57,7 +57,7 @@ def verdict(job: Job) -> str:
 
 def headline(job: Job) -> str:
     severity = Severity.ERROR if job.verdict is Verdict.UNSAFE else Severity.WARNING
-    serious = [shared for shared in job.findings if shared.finding.severity is severity]
+    serious = [shared for shared in job.findings if shared.finding.severity is severity and not is_told(job, shared)]
     if job.verdict is Verdict.HEALTHY:
         sentence = "nothing holds up the job" if job.replayed else "no rank has a warning"
         sentence += f"; limited by {wording.resource(job.bottleneck)}" if job.bottleneck else ""
@@ -74,6 +74,12 @@ def headline(job: Job) -> str:
         )
     sentence += f"; {counted(len(job.stragglers), LATE)}" if job.stragglers and not job.replayed else ""
     return sentence + (f"; {counted(len(job.failures), 'rank')} left out." if job.failures else ".")
+
+
+def is_told(job: Job, shared: SharedFinding) -> bool:
+    """It is a straggler's cause, which the straggler's own finding tells in full."""
+    causes = (each.finding for each in job.stragglers if each.finding and job.replayed)
+    return any((cause.rule, cause.location) == (shared.finding.rule, shared.finding.location) for cause in causes)
 
 
 def full_headline(job: Job) -> str:

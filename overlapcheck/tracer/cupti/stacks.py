@@ -45,7 +45,10 @@ def resolve_stacks(spools: Sequence[Spool], folder: Path, started_s: float | Non
 
 
 def lend_backward_sites(calls: pl.DataFrame, in_autograd: pl.Series) -> pl.DataFrame:
-    """PyTorch's backward threads have no Python frames. They work for the latest `backward()` of another thread."""
+    """PyTorch's backward threads have no Python frames, or only those of its own hooks, such as FSDP's.
+
+    They work for the latest `backward()` of another thread.
+    """
     if in_autograd.is_empty():
         return calls
     # backward() fills in the first gradient before it wakes those threads, and waits while they work.
@@ -53,7 +56,8 @@ def lend_backward_sites(calls: pl.DataFrame, in_autograd: pl.Series) -> pl.DataF
     starters = pl.col("tid").filter(pl.col("stack").is_in(in_autograd.implode())).first()
     latest = pl.when(framed & (pl.col("tid") == starters))
     inside = latest.then(pl.col("stack").is_in(in_autograd.implode())).forward_fill()
-    return calls.with_columns(site=pl.when(~framed & inside).then(latest.then("site").forward_fill()).otherwise("site"))
+    unplaced = ~framed | (pl.col("site").is_null() & (pl.col("tid") != starters))
+    return calls.with_columns(site=pl.when(unplaced & inside).then(latest.then("site").forward_fill()).otherwise("site"))
 
 
 def _frames(spool: Spool, native: bool) -> dict[int, list[Frame]]:
