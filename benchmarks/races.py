@@ -19,7 +19,7 @@ from overlapcheck.trace.octrace import write_octrace
 from overlapcheck.tracer.launch.record import RecordOptions, check_recordable, record_program
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from race_expectations import CASES, build_cpp, mistakes, together
+from race_expectations import CASES, GROUPS, build_cpp, mistakes, together
 
 TRAINING = [sys.executable, str(Path(__file__).with_name("races_program.py"))]
 MOST_SLOWDOWN, LEAST_FOUND_SHARE, PROGRAMS_PER_PROCESS = 3, 0.98, 56
@@ -33,24 +33,20 @@ def race_pass(command, name, options, stdout=None):
 
 
 def detection(options):
-    """One process runs all of a library's racy cases, and another all its correct ones."""
-    groups = {}
-    for case in CASES:
-        groups.setdefault(f"{case.library}-{'racy' if case.marks else 'correct'}", []).append(case)
-    runs = [(name, run) for run in range(options.runs) for name in groups if name.endswith("racy") or run == 0]
+    runs = [(name, run) for run in range(options.runs) for name in GROUPS if name.endswith("racy") or run == 0]
     check_recordable(TRAINING, RecordOptions(races=True))
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         files = {case.file for case in CASES if case.is_cpp}
         built = {file: pool.submit(build_cpp, file, Path(folder)) for file in files}
 
         def judge(name, run):
-            case = together(groups[name])
+            case = together(GROUPS[name])
             command = case.command(case.is_cpp and built[case.file].result())
             recording = race_pass(command, f"{name}.{run}", options)
             return mistakes(recording.trace, case) + ["the program failed"] * bool(recording.exit_status)
 
         results = list(pool.map(judge, *zip(*runs, strict=True)))
-    for name, cases in groups.items():
+    for name, cases in GROUPS.items():
         own = [wrong for (other, _), wrong in zip(runs, results, strict=True) if other == name]
         texts = {text for wrong in own for text in wrong}
         print(f"{name:18}{len(cases)} cases, all right in {own.count([])} of {len(own)} runs", *texts, sep="\n  ")

@@ -53,6 +53,10 @@ def _cases(file):
 
 
 CASES = [case for file in sorted(PROGRAMS.glob("with_*")) for case in _cases(file)]
+GROUPS = {}
+"""One process can run all of a library's racy cases, and another all its correct ones."""
+for _case in CASES:
+    GROUPS.setdefault(f"{_case.library}-{'racy' if _case.marks else 'correct'}", []).append(_case)
 
 
 def together(cases):

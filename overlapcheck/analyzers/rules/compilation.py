@@ -73,4 +73,6 @@ def _without_compiling(compiling: HostTime) -> Edit:
     )
 
 
-RULE = Rule(__name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, part_of=host_gap.RULE, seen_on_host=True)
+RULE = Rule(
+    __name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, part_of=host_gap.RULE, seen_on_host=True
+)

@@ -172,4 +172,6 @@ def _ceiling(held: HostTime, message: str, advice: str, profile: Profile) -> Pro
     return replace(held.proposal(message, Remedy(advice), held.removal, profile), role=Role.CEILING)
 
 
-RULE = Rule(__name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, part_of=host_gap.RULE, seen_on_host=True)
+RULE = Rule(
+    __name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, part_of=host_gap.RULE, seen_on_host=True
+)

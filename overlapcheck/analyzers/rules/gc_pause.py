@@ -64,4 +64,6 @@ def _profile(pauses: HostTime, collections: Samples) -> Profile:
     return Profile.of(pauses.model.host, parts)
 
 
-RULE = Rule(__name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, part_of=host_gap.RULE, seen_on_host=True)
+RULE = Rule(
+    __name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, part_of=host_gap.RULE, seen_on_host=True
+)

@@ -62,4 +62,6 @@ def _uncontended(waiting: HostTime, outlook: Outlook) -> Edit:
     return replace(removal, cut_host=(*removal.cut_host, (long, handover_ns)))
 
 
-RULE = Rule(__name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, part_of=host_gap.RULE, seen_on_host=True)
+RULE = Rule(
+    __name__, __doc__, Group.OTHER, propose=propose, lifts=Lifts.NOTHING, part_of=host_gap.RULE, seen_on_host=True
+)

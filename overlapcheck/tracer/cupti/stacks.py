@@ -57,7 +57,9 @@ def lend_backward_sites(calls: pl.DataFrame, in_autograd: pl.Series) -> pl.DataF
     latest = pl.when(framed & (pl.col("tid") == starters))
     inside = latest.then(pl.col("stack").is_in(in_autograd.implode())).forward_fill()
     unplaced = ~framed | (pl.col("site").is_null() & (pl.col("tid") != starters))
-    return calls.with_columns(site=pl.when(unplaced & inside).then(latest.then("site").forward_fill()).otherwise("site"))
+    return calls.with_columns(
+        site=pl.when(unplaced & inside).then(latest.then("site").forward_fill()).otherwise("site")
+    )
 
 
 def _frames(spool: Spool, native: bool) -> dict[int, list[Frame]]:

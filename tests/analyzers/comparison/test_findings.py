@@ -1,11 +1,10 @@
 """Which findings count as new or fixed, and what the gates make of them."""
 
-import tarfile
 from dataclasses import replace
 from functools import cache
 
 import pytest
-from folders import DATA
+from folders import unpacked
 from pins import pins
 from tracebuilder import Program, raised
 
@@ -108,12 +107,9 @@ def test_an_incomplete_or_unsafe_second_trace_fails_either_gate(gate):
     assert comparison_failure(compare(waits(OLD), crashed), None, None) is None
 
 
-def test_two_race_passes_compare_as_unsafe_then_clear(tmp_path):
+def test_two_race_passes_compare_as_unsafe_then_clear():
     names = ("pytorch-case14.octrace", "pytorch-case14-fixed.octrace")
-    with tarfile.open(DATA / "races" / "cases.tar.xz") as archive:
-        for name in names:
-            (tmp_path / name).write_bytes(archive.extractfile(name).read())
-    racy, clear = (read_octrace(tmp_path / name) for name in names)
+    racy, clear = (read_octrace(unpacked("races/cases") / name) for name in names)
     comparison = compare_traces(racy, clear, Settings())
     assert (comparison.outcome, comparison.caveats) == (Outcome.CLEAR, ())
     assert comparison.fixed and headline(comparison).startswith("Unsafe → clear")

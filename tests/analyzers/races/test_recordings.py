@@ -1,11 +1,10 @@
 """Race passes recorded on an H100 or an H200, judged again. `benchmarks/races.py detection` repeats them on a GPU."""
 
 import dataclasses
-import tarfile
 
 import folders
 import pytest
-from race_expectations import CASES, mistakes
+from race_expectations import CASES, GROUPS, mistakes, together
 
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.trace.octrace import read_octrace
@@ -23,17 +22,18 @@ SHARED_BLOCKS = {
 """Their streams write parts of one block, and a guess cannot tell that no kernel reads its neighbour's part."""
 
 
-@pytest.fixture(scope="module")
-def recorded(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("races")
-    with tarfile.open(DATA / "cases.tar.xz") as archive:
-        for member in archive:
-            (folder / member.name).write_bytes(archive.extractfile(member).read())
-    return lambda name: read_octrace(folder / f"{name}.octrace")
+def recorded(name):
+    return read_octrace(folders.unpacked("races/cases") / f"{name}.octrace")
+
+
+@pytest.mark.parametrize("name", GROUPS)
+def test_with_observed_accesses_every_race_is_found_and_every_correct_program_cleared(name):
+    trace = read_octrace(folders.unpacked("races/observed") / f"{name}.octrace")
+    assert mistakes(trace, together(GROUPS[name])) == []
 
 
 @pytest.mark.parametrize("case", GUESSED, ids=lambda case: case.name)
-def test_a_race_is_found_at_its_lines_and_correct_code_has_no_finding(case, recorded):
+def test_a_race_is_found_at_its_lines_and_correct_code_has_no_finding(case):
     assert mistakes(recorded(case.name), case, cleared=case.name not in SHARED_BLOCKS) == []
 
 
@@ -43,13 +43,13 @@ def test_healthy_training_loops_have_no_finding(name, cleared):
     assert mistakes(read_octrace(DATA / f"{name}.octrace"), cleared=cleared) == []
 
 
-def test_dropped_records_withhold_the_verdict(recorded):
+def test_dropped_records_withhold_the_verdict():
     trace = recorded("pytorch-case14-fixed")
     trace = dataclasses.replace(trace, info=dataclasses.replace(trace.info, dropped_records=1))
     assert not diagnose(trace).safety.checked
 
 
-def test_record_stream_keeps_a_block_alive(recorded):
+def test_record_stream_keeps_a_block_alive():
     def dropped_by_del(name):
         trace = recorded(name)
         sites = trace.sites.with_row_index().filter(code="del x")["index"].to_list()

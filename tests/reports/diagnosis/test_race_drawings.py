@@ -1,10 +1,8 @@
 """The two drawings of a race pass, in Chromium, on real recordings."""
 
-import tarfile
-
 import pytest
 from browsing import spills
-from folders import DATA
+from folders import DATA, unpacked
 
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.reports.diagnosis.html import html_report
@@ -12,11 +10,9 @@ from overlapcheck.trace.octrace import read_octrace
 
 
 @pytest.fixture
-def case_page(open_page, tmp_path):
+def case_page(open_page):
     def page_of(name):
-        with tarfile.open(DATA / "races/cases.tar.xz") as archive:
-            (tmp_path / name).write_bytes(archive.extractfile(f"{name}.octrace").read())
-        return open_page(html_report(diagnose(read_octrace(tmp_path / name))), width=390)
+        return open_page(html_report(diagnose(read_octrace(unpacked("races/cases") / f"{name}.octrace"))), width=390)
 
     return page_of
 
