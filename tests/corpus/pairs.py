@@ -32,9 +32,11 @@ class Pair:
     """How the two times were taken: "recorded" is the recordings' median step, and "own" the mean step that the
     program itself measured with no recorder."""
     range: str | None = None
+    unmended: tuple = ()
+    """Rules whose advice the twin does not follow."""
 
     def diagnosis(self, recording):
-        return _diagnosis(recording, self.range)
+        return _diagnosis(recording, self.range, frozenset(self.unmended))
 
     @property
     def predicted_ms(self):
@@ -47,8 +49,8 @@ class Pair:
 
 
 @cache
-def _diagnosis(recording, step):
-    return diagnose(read_octrace(DATA / f"{recording}.octrace"), Settings(range=step))
+def _diagnosis(recording, step, ignore):
+    return diagnose(read_octrace(DATA / f"{recording}.octrace"), Settings(range=step, ignore=ignore))
 
 
 PAIRS = [Pair(**pair) for file in sorted(HERE.glob("*.toml")) for pair in tomllib.loads(file.read_text())["pair"]]

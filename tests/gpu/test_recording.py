@@ -172,3 +172,10 @@ def test_a_graph_that_pytorch_captured_keeps_its_lines(record):
     needs("torch")
     trace = record(str(PROGRAMS / "graph_lines_torch.py"))
     assert captured_code(trace) >= {"hidden = batch @ weight", "active = torch.tanh(hidden)", "loss.backward()"}
+
+
+def test_graphs_made_before_the_capture_can_be_timed_whole(record):
+    needs("torch")
+    capture = Capture(range_name="step", skip=3, steps=5, whole_graphs=True)
+    trace = record(str(PROGRAMS / "graph_lines_torch.py"), capture=capture)
+    assert trace.ops["kind"].to_list() == ["graph"] * 5

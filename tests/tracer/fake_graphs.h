@@ -36,7 +36,8 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     if (graph_size) return launch_store_graph(executable, stream);
     CUgraph graph = (CUgraph)executable;
     TRACED(cuGraphLaunch,
-           for (uintptr_t i = 0; i < graph->count; i++)
+           WORK(CUpti_ActivityGraphTrace2, CUPTI_ACTIVITY_KIND_GRAPH_TRACE, stream, .graphId = 3)
+           for (uintptr_t i = 0; i < graph->count && !kind_on[CUPTI_ACTIVITY_KIND_GRAPH_TRACE]; i++)
                WORK(CUpti_ActivityKernel10, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, stream, .name = "node",
                     .graphNodeId = graph->first + i),
            &(cuGraphLaunch_params){executable, stream})

@@ -1,6 +1,7 @@
 """The remedy for a slow or blocking copy. It is the whole edit, whichever rule asks, so its findings read as one."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +13,12 @@ from overlapcheck.analyzers.base.arrays import Floats, Ints, Neighbours, is_any,
 from overlapcheck.analyzers.base.ids import CallIds, OpIds
 from overlapcheck.analyzers.base.phrases import duration, size
 from overlapcheck.analyzers.model.dataflow import upload_sources
+from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.proposals.examples import example
 from overlapcheck.analyzers.proposals.proposals import Remedy
 from overlapcheck.analyzers.proposals.wait_edits import with_buffers
-from overlapcheck.trace.kinds import Library, OpKind, UploadSource
+from overlapcheck.trace.kinds import Library, OpKind, ProcessRole, UploadSource
 
 _PINNING_GB_S = 1.0
 """Only quoted, as a rough figure: the rate differs several times over between hosts."""
@@ -64,7 +66,7 @@ def upload_remedy(model: Model, uploads: OpIds, staged: bool = False) -> Remedy:
             return Remedy(text, scene.example("constant"), change="upload")
         text = f"If this small value never changes, make it once, before the loop. Otherwise upload it {how}."
         return Remedy(text, suggestion=non_blocking if pageable else None, change="upload")
-    if in_pytorch and pageable and uses_data_loader(model.trace, scene.place):
+    if in_pytorch and pageable and uses_data_loader(model, scene.place):
         text = (
             "Give the DataLoader `pin_memory=True`, and upload with `non_blocking=True`. It needs workers too, or the "
             "main thread does the pinning and little is won."
@@ -85,7 +87,8 @@ def upload_remedy(model: Model, uploads: OpIds, staged: bool = False) -> Remedy:
     if not pageable:
         text = f"The memory is pinned already, so upload {how}. {until}"
         return Remedy(text, scene.example("async-upload"), suggestion=non_blocking, change="upload")
-    text = f"{_pin_once(model, uploads, scene)} Then upload {how}. {until}"
+    text = f"{_pin_once(model, uploads, scene, staged)} Then upload {how}. {until}"
+    text += " Produce data that is used only once straight into two such buffers, in turn." if staged else ""
     return Remedy(text, scene.example("pinned-upload"), change="upload")
 
 
@@ -125,6 +128,18 @@ def download_remedy(model: Model, downloads: OpIds, deferred: bool | None = None
         text = f"{_pin_once(model, downloads, scene)} Then download into them {how}. {wait}"
         remedy = Remedy(text, scene.example("pinned-download"))
     return replace(with_buffers(model, remedy, calls) if len(calls) else remedy, change="download")
+
+
+def host_time_saved_ns(model: Model, uploads: OpIds) -> Callable[[Outlook], Floats]:
+    """By upload: what the remedy for pageable memory takes out of the host's time before it. It can also add to it."""
+    calls = model.ops.call[uploads]
+    scene, gap_ns, moved = scene_of(model, calls), model.host.other_ns[calls], model.ops.bytes[uploads]
+    has_workers = (model.trace.processes["role"] == ProcessRole.LOADER).any()
+    if scene.library == Library.PYTORCH and has_workers and uses_data_loader(model, scene.place):
+        return lambda outlook: np.minimum(moved / tuning.rules.UNMAPPING_GB_S[outlook], gap_ns)
+    if _is_refilled(model, uploads):
+        return lambda outlook: -np.minimum(moved / tuning.rules.COOLED_BUFFER_GB_S[outlook], gap_ns)
+    return lambda _: np.zeros(len(uploads))
 
 
 def is_tiny(model: Model, copies: OpIds) -> bool:
@@ -197,11 +212,11 @@ def _is_refilled(model: Model, uploads: OpIds) -> bool:
     return bool((shared | is_any(source, UploadSource.REFILL)).mean() > 0.5)
 
 
-def _pin_once(model: Model, copies: OpIds, scene: Scene) -> str:
+def _pin_once(model: Model, copies: OpIds, scene: Scene, staged: bool = False) -> str:
     address = _host_addresses(model, copies)
     moved = model.ops.bytes[copies]
     text = f"Allocate the host buffers pinned, with {_PINS_WITH[scene.library]}, once before the loop"
-    if not (address > 0).all():
+    if staged or not (address > 0).all():  # a staged copy's address is the library's buffer
         each = f"{size(moved.mean())} takes roughly {duration(moved.mean() / _PINNING_GB_S)}"
         return f"{text}. Pinning {each}, so it pays only for buffers that are copied many times."
     total = moved[np.unique(address, return_index=True)[1]].sum()

@@ -7,13 +7,14 @@ from enum import Enum
 import numpy as np
 import polars as pl
 
-from overlapcheck.analyzers.base.arrays import Ints
+from overlapcheck.analyzers.base.arrays import Bools, Ints, pick
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.diagnosis import Location, Suggestion
+from overlapcheck.analyzers.host import signatures
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import site_location
 from overlapcheck.analyzers.proposals.examples import Example, example
-from overlapcheck.trace.kinds import Library, ProcessRole
+from overlapcheck.trace.kinds import Library
 from overlapcheck.trace.model import Trace
 
 _FORTRAN = r"(?i)\.(f|f\d\d|for|cuf)$"
@@ -35,6 +36,7 @@ class Scene:
     framework: Framework | None
     """Set where the framework itself makes the calls, rather than code of the user's that it runs."""
     fortran: bool
+    in_librarys_model: bool = False
 
     @property
     def code(self) -> str:
@@ -54,11 +56,19 @@ def scene_of(model: Model, calls: CallIds) -> Scene:
     """At the site where these calls spend the most time."""
     known = calls[model.calls.site[calls] >= 0]
     spent = np.bincount(model.calls.site[known], model.calls.end[known] - model.calls.start[known] + 1)
-    place = site_location(model.trace, int(np.argmax(spent)) if len(known) else None)
+    site = int(np.argmax(spent)) if len(known) else None
+    place = site_location(model.trace, site)
     names = [name for name in (place.library_frame, place.file) if name]
     framework = next((each for each in Framework if any(re.search(each.value, name) for name in names)), None)
     fortran = bool(model.trace.sites["file"].str.contains(_FORTRAN).any())
-    return Scene(model.trace.info.library, place, framework, fortran)
+    in_model = site is not None and bool(in_librarys_model(model.trace)[site])
+    return Scene(model.trace.info.library, place, framework, fortran, in_model)
+
+
+def in_librarys_model(trace: Trace) -> Bools:
+    """By site: a training framework runs a model in which no line is the user's."""
+    trains = pl.col("library_frame").str.contains(f"{Framework.TRAINER.value}|{Framework.LIGHTNING.value}")
+    return trace.sites.select((trains & pl.col("in_model")).fill_null(False)).to_series().to_numpy()
 
 
 def frameworks_in(model: Model) -> list[Framework]:
@@ -69,11 +79,12 @@ def frameworks_in(model: Model) -> list[Framework]:
     return [framework for framework in Framework if names.str.contains(framework.value).any()]
 
 
-def uses_data_loader(trace: Trace, place: Location) -> bool:
-    """Seen in the profiler's annotations, the sampled stacks, the worker processes or the lines around `place`."""
+def uses_data_loader(model: Model, place: Location) -> bool:
+    """Seen in the profiler's annotations, the window's sampled stacks, or the lines around `place`."""
+    samples = model.host.samples
+    sampled = samples.frame[model.window.within(samples.start, samples.end) > 0]
     return bool(
         re.search(r"(?i)loader", place.excerpt or "")
-        or (trace.processes["role"] == ProcessRole.LOADER).any()
-        or trace.frames["file"].str.contains("utils/data/dataloader.py", literal=True).any()
-        or trace.ranges["name"].unique().cast(pl.String).str.contains("DataLoader", literal=True).any()
+        or pick(model.host.stacks.includes(signatures.TORCH_DATA), sampled, False).any()
+        or model.trace.ranges["name"].unique().cast(pl.String).str.contains("DataLoader", literal=True).any()
     )

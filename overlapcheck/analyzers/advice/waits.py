@@ -12,6 +12,7 @@ from overlapcheck.analyzers.advice.scene import Framework, Scene, scene_of
 from overlapcheck.analyzers.base.arrays import Bools, mask_of, pick
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.proposals.examples import example
 from overlapcheck.analyzers.proposals.proposals import Remedy
 from overlapcheck.analyzers.proposals.wait_edits import orders_streams, with_buffers
 from overlapcheck.analyzers.window.activity import WAITS
@@ -21,6 +22,9 @@ _MASKS = ("aten::index", "aten::nonzero", "aten::masked_select", "aten::index_pu
 _WAITS_AND_READS = (
     r"(?i)sync|wait|query|ready|done|item|tolist|cpu|numpy|get|array|copy|value|\bto\b|__\w+__|tensor_str|elapsed"
     r"|function_call"
+)
+_KEEP_ON_GPU = (
+    "Keep the value on the GPU, where later work can use it too. Read it after the loop, or every few iterations."
 )
 _CLOCKS = r"perf_counter|time\.time|monotonic|default_timer|chrono|clock_gettime|gettimeofday|MPI_Wtime"
 
@@ -55,8 +59,18 @@ def reads_values(model: Model, waits: CallIds) -> bool:
     return bool((fetched <= np.where(asked_for, tuning.rules.SMALL_COPY_BYTES, tuning.model.SCALAR_BYTES)).mean() > 0.5)
 
 
+def can_be_removed(scene: Scene) -> bool:
+    """No option takes the waits out of `generate()`, or out of a library's model, so the plan cannot count on them."""
+    return scene.framework is not Framework.GENERATE and not scene.in_librarys_model
+
+
 def wait_remedy(model: Model, waits: CallIds) -> Remedy:
     scene = scene_of(model, waits)
+    if scene.in_librarys_model:
+        return Remedy(
+            "The model's own code waits, as Hugging Face's does to check an attention mask. No option of the loop "
+            "removes that. Compiling the model can, and so can batches that need no mask."
+        )
     if scene.framework is None and scene.library != Library.CUDA and not _asked_to_wait(scene.place.library_frame):
         return Remedy(
             f"`{scene.place.library_frame}` waits inside, so the wait cannot be moved. Call it less often, on more "
@@ -70,6 +84,12 @@ def wait_remedy(model: Model, waits: CallIds) -> Remedy:
     if (downloads >= 0).mean() > 0.5 and _host_works_after(model, waits):
         return download_remedy(model, np.unique(downloads[downloads >= 0]), deferred=True)
     return with_buffers(model, _plain_remedy(scene, bool(model.waits.ends_step[waits].any())), waits)
+
+
+def sampled_wait_remedy(model: Model, reads: bool) -> Remedy:
+    if reads:
+        return Remedy(_KEEP_ON_GPU, example("keep-on-gpu", model.trace.info.library))
+    return Remedy("Submit all the work first, and call `block_until_ready` once, where the results are used.")
 
 
 def edge_remedy(scene: Scene) -> Remedy:
@@ -87,10 +107,16 @@ def _host_works_after(model: Model, waits: CallIds) -> bool:
     return bool(np.median(host_time_after(model, waits)) >= tuning.rules.HOST_USE_NS)
 
 
+def timer_remedy(scene: Scene) -> Remedy | None:
+    if not re.search(_CLOCKS, f"{scene.code}\n{statements.following_lines(scene.place)}"):
+        return None
+    text = "This wait serves a timer. Time with events, and read them after the loop."
+    return Remedy(text, scene.example("event-timers"))
+
+
 def _plain_remedy(scene: Scene, ends_steps: bool) -> Remedy:
-    if re.search(_CLOCKS, f"{scene.code}\n{statements.following_lines(scene.place)}"):
-        text = "This wait serves a timer. Time with events, and read them after the loop."
-        return Remedy(text, scene.example("event-timers"))
+    if timer := timer_remedy(scene):
+        return timer
     if scene.fortran:
         return Remedy("Give the loop's directives one `async` queue, and `!$acc wait` where the host uses the results.")
     if ends_steps:
@@ -128,7 +154,7 @@ def _value_remedy(scene: Scene) -> Remedy:
             "or choose on the GPU with `where`."
         )
     return Remedy(
-        "Keep the value on the GPU, where later work can use it too. Read it after the loop, or every few iterations.",
+        _KEEP_ON_GPU,
         scene.example("keep-on-gpu"),
         suggestion=scene.suggest(statements.with_value_kept_on_gpu(scene.code) if in_pytorch else None),
     )

@@ -25,6 +25,7 @@ class HostCause(Enum):
     COLLECTION = "collecting garbage"
     GIL = "waiting for the interpreter's lock"
     LOADING = "loading data"
+    RESULT = "waiting for a result"
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +172,15 @@ class HostActivity:
             HostCause.GIL: samples[samples.in_state(ThreadState.GIL_WAIT)].time.plus(self._backward_locked_out(feeder)),
             HostCause.COMPILATION: compiling.plus(self.time_annotated(feeder, signatures.COMPILER_RANGE)),
             HostCause.LOADING: loading.plus(self.time_annotated(feeder, signatures.LOADER_RANGE)),
+            HostCause.RESULT: self._waits_for_results(feeder),
         }
+
+    def _waits_for_results(self, feeder: Feeder) -> Intervals:
+        samples = feeder.samples
+        in_a_wait = pick(self.stacks.includes(signatures.JAX_WAITS), samples.frame, False)
+        reads = pick(self.stacks.includes(signatures.JAX_READS), samples.frame, False)
+        # A line that ends in `block_until_ready()` also launches what it waits for.
+        return samples[reads | (in_a_wait & samples.in_state(ThreadState.SLEEPING))].time
 
     def lock_holders(self, feeder: Feeder) -> Samples:
         """Where another thread of its process held the interpreter's lock."""

@@ -15,6 +15,8 @@ def _in(file: str, *functions: str) -> pl.Expr:
 _TORCH_LOADER = r"torch/utils/data/dataloader\.py"
 
 TORCH_LOADER = _in(_TORCH_LOADER, "__next__", "__iter__", "_next_data", "_shutdown_workers")
+TORCH_DATA = _in(r"torch/utils/data/")
+"""In the main process or in a worker."""
 LOADER = (
     TORCH_LOADER
     | _in(r"torch/utils/data/_utils/(collate|fetch|pin_memory)\.py")
@@ -55,6 +57,10 @@ KERNEL_COMPILER = (
     | _LIBRARY.str.contains(r"^lib(nvrtc|nvJitLink|nvidia-ptxjitcompiler)\b")
 )
 COMPILER = TORCH_COMPILER | JAX_COMPILER | KERNEL_COMPILER
+
+JAX_READS = _in(r"jax/_src/array\.py", "_value")
+JAX_WAITS = JAX_READS | _in(r"jax/_src/api\.py", "block_until_ready") | pl.col("code").str.contains(r"_until_ready\(\)")
+"""JAX waits for the GPU on a lock of its own, with no CUDA call."""
 
 BACKWARD = _in(r"torch/autograd/(graph|__init__)\.py")
 """The calling thread sleeps here while PyTorch's own thread dispatches the backward pass."""

@@ -11,7 +11,7 @@ from overlapcheck.analyzers.diagnosis import Confidence, Evidence, Finding, Loca
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import locations
-from overlapcheck.analyzers.pricing.pricing import Fix, Pricer, by_edit
+from overlapcheck.analyzers.pricing.pricing import Fix, Pricer, by_edit, priced_beside
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Role, per_step
 
 _MOST_EVIDENCE = 200
@@ -63,7 +63,7 @@ def warnings_of(pricer: Pricer, warnings: Sequence[Fix], typical: int) -> Iterat
     edits = by_edit(pricer.model, warnings)
     for number, fix in enumerate(warnings):
         saving, *ends = (
-            max(pricer.saving_ns(fix, warnings, outlook), 0) / 1e6
+            max(pricer.saving_ns(fix, priced_beside(pricer, fix, warnings), outlook), 0) / 1e6
             for outlook in (Outlook.EXPECTED, Outlook.BEST, Outlook.WORST)
         )
         edit = next(edit for edit in edits if fix in edit)

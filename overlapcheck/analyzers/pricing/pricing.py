@@ -121,6 +121,7 @@ def throttled(pricer: Pricer, fixes: Sequence[Fix]) -> Steps | None:
 def choose_warnings(pricer: Pricer, by_rule: Sequence[Fix], window_ns: float) -> tuple[list[Fix], list[Fix]]:
     """Splits the rules' fixes into warnings, one for each place that earns it, and the rest."""
     worthy = _prune(pricer, by_rule, [], tuning.pricing.WARNING_SHARE * window_ns)
+    worthy = _with_hidden_faults(pricer, by_rule, worthy, tuning.pricing.WARNING_SHARE * window_ns)
     if pricer.time_ns([]) - pricer.time_ns(worthy) < tuning.pricing.WARNING_SHARE * window_ns:
         worthy = []  # each only makes up for what another costs
     # Once a large fix is in, what was small beside the recording can be a large part of what remains.
@@ -136,6 +137,29 @@ def choose_warnings(pricer: Pricer, by_rule: Sequence[Fix], window_ns: float) ->
             warnings.remove(fix)
             warnings += split_by_place(pricer, fix, warnings, window_ns)
     return warnings, [fix for fix in by_rule if fix not in worthy]
+
+
+def _with_hidden_faults(pricer: Pricer, by_rule: Sequence[Fix], worthy: list[Fix], least_ns: float) -> list[Fix]:
+    """Brings back the fixes that only a last resort makes needless. That must then earn its place beside them."""
+    easy = without_last_resort(worthy)
+    dropped = [fix for fix in without_last_resort(by_rule) if fix not in worthy]
+    if easy == worthy or not dropped or pricer.time_ns(easy) - pricer.time_ns([*easy, *dropped]) < least_ns:
+        return worthy
+    easy = _prune(pricer, without_last_resort(by_rule), [], least_ns)
+    return easy + _prune(pricer, [fix for fix in worthy if fix not in easy], easy, least_ns)
+
+
+def without_last_resort(fixes: Sequence[Fix]) -> list[Fix]:
+    return [fix for fix in fixes if not fix.rule.last_resort]
+
+
+def priced_beside(pricer: Pricer, fix: Fix, warnings: Sequence[Fix]) -> Sequence[Fix]:
+    """All the warnings, unless a last resort among them hides what this one wins."""
+    hidden = pricer.saving_ns(fix, warnings) < tuning.pricing.WARNING_SHARE * pricer.unedited_ns
+    easy = without_last_resort(warnings)
+    return (
+        easy if hidden and fix in easy and pricer.saving_ns(fix, easy) > pricer.saving_ns(fix, warnings) else warnings
+    )
 
 
 def _unblocks(fix: Fix) -> bool:
@@ -208,6 +232,9 @@ def by_edit(model: Model, fixes: Sequence[Fix]) -> list[list[Fix]]:
 
 def plan_steps(pricer: Pricer, warnings: Sequence[Fix]) -> list[tuple[list[Fix], float]]:
     """The order in which to make the fixes, with the time after each step. Some steps need several to pay at all."""
+    if any(priced_beside(pricer, fix, warnings) is not warnings for fix in warnings):
+        last = [fix for fix in warnings if fix.rule.last_resort]
+        return [*plan_steps(pricer, without_last_resort(warnings)), (last, pricer.time_ns(warnings))]
     units = by_edit(pricer.model, warnings)
     if len(units) > tuning.pricing.PLANNED_FIXES:
         units = [[fix for fix in warnings if fix.rule is rule] for rule in dict.fromkeys(fix.rule for fix in warnings)]

@@ -108,7 +108,8 @@ class _Reviewer:
     def wait(self, proposal: Proposal) -> Proposal | None:
         memory, flow = self.memory, self.flow
         mine = pick(memory.order.nodes.exit, self.twin[proposal.calls])
-        if (mine < 0).all() or proposal.role is not Role.FIX:
+        only_sampled = proposal.location is not None  # such a wait is no call, so a race pass has not seen it
+        if (mine < 0).all() or proposal.role is not Role.FIX or only_sampled:
             return proposal
         covering = np.r_[self.lifted, -1][np.searchsorted(self.lifted, self.before)]
         exposed = self.exposed & np.isin(covering, mine[mine >= 0])

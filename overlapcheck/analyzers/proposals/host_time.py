@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Floats, Neighbours, dense, where
+from overlapcheck.analyzers.base.arrays import Floats, Neighbours, dense, inverse, pick, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.base.phrases import duration, times
@@ -101,22 +101,28 @@ class HostTime:
 
     def removal(self, outlook: Outlook, left_ns: float = 0) -> Edit:
         """The stretches go, but for `left_ns` of each. The code after a long one then finds its caches warm."""
-        cut_ns = np.maximum(self.call_ns - left_ns * np.isin(self.calls, self.longest_held), 0)
-        cold, nodes, speed_up = self._cold_calls, self.model.nodes, tuning.host.WARM_HOST_RATIO[outlook]
+        cold, since_pause_ns = self._cold_calls
+        ratios = np.array([each[outlook] for each in tuning.host.WARM_HOST_RATIO])
+        speed_up = ratios[np.searchsorted(tuning.host.COLD_HOST_NS, since_pause_ns)]
+        # What is left takes the place of the stretch, so it does not speed up with the rest of that gap.
+        scaled_by = pick(speed_up, inverse(cold, len(self.model.calls))[self.calls], 1)
+        cut_ns = np.maximum(self.call_ns - left_ns * np.isin(self.calls, self.longest_held) / scaled_by, 0)
+        launches = self.model.activity.calls_of(CallKind.LAUNCH)[cold]
         return Edit(
-            cut_host=((self.calls, cut_ns),), scale_host=((cold, speed_up),), scale=((nodes.entry[cold], speed_up),)
+            cut_host=((self.calls, cut_ns),),
+            scale_host=((cold, speed_up),),
+            scale=((self.model.nodes.entry[cold[launches]], speed_up[launches]),),
         )
 
     @cached_property
-    def _cold_calls(self) -> CallIds:
-        """The launches that come soon after a long stretch."""
-        calls = self.model.calls
-        resumed = calls.start[self.calls[self.call_ns > tuning.host.COLD_HOST_NS]]
-        after_pause = Intervals.union(resumed, resumed + tuning.host.COLD_HOST_NS)
-        launches = where(
-            self.model.activity.calls_of(CallKind.LAUNCH) & np.isin(calls.process, calls.process[self.calls])
-        )
-        return launches[after_pause.within(calls.start[launches] - 1, calls.start[launches]) > 0]
+    def _cold_calls(self) -> tuple[CallIds, Floats]:
+        """The calls that a framework dispatches soon after a long stretch, and how soon."""
+        calls, resumed = self.model.calls, self.calls[self.call_ns > tuning.host.COOLING_PAUSE_NS]
+        dispatched = where(self.model.host.other_ns < tuning.host.SLOWEST_DISPATCH_NS)
+        latest = Neighbours(resumed, calls.process[resumed]).before(dispatched + 1, calls.process[dispatched])
+        since_pause_ns = calls.start[dispatched] - pick(calls.start, latest, -np.inf)
+        is_cold = since_pause_ns <= tuning.host.COLD_HOST_NS[-1]
+        return dispatched[is_cold], since_pause_ns[is_cold]
 
     def proposal(
         self, message: str, remedy: Remedy, edit: Edit | Callable[[Outlook], Edit], profile: Profile

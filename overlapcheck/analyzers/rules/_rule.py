@@ -55,6 +55,8 @@ class Rule:
     """A more general rule, whose ignoring ignores this one too."""
     seen_on_host: bool = False
     """Its cause was seen in the host's stacks. It is named even where another fix would hide it."""
+    last_resort: bool = False
+    """Its fix is much work, and frees so much of the host's time that it hides other faults. Those stay in the plan."""
     across_ranks: bool = False
     """Only a whole job shows how much it costs. There, its `Role.OPTION` becomes a fix, and it needs no hook."""
 

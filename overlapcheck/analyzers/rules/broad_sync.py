@@ -14,7 +14,7 @@ iterations is taken for a real barrier and left alone.
 from collections.abc import Iterator
 
 from overlapcheck.analyzers.advice.scene import scene_of
-from overlapcheck.analyzers.advice.waits import edge_remedy, liftable
+from overlapcheck.analyzers.advice.waits import edge_remedy, liftable, timer_remedy
 from overlapcheck.analyzers.base.arrays import Ints, where
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.places import by_place
@@ -25,6 +25,7 @@ from overlapcheck.analyzers.proposals.wait_edits import (
     independence,
     lift,
     narrow,
+    orders_streams,
     with_buffers,
 )
 from overlapcheck.analyzers.rules import Lifts, Rule
@@ -55,7 +56,9 @@ def propose(model: Model) -> Iterator[Proposal]:
 
 
 def _remedy(model: Model, waits: Ints) -> Remedy:
-    return with_buffers(model, edge_remedy(scene_of(model, waits)), waits)
+    scene = scene_of(model, waits)
+    only_times = None if orders_streams(model, waits) else timer_remedy(scene)
+    return with_buffers(model, only_times or edge_remedy(scene), waits)
 
 
 RULE = Rule(__name__, __doc__, Group.EARLY_SYNCS, propose=propose, lifts=Lifts.HOST_WAITS)

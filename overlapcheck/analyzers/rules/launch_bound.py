@@ -8,20 +8,24 @@ uploads and allocations that block capture. Under `generate()`, `Trainer`, Light
 their own option.
 
 **Prediction.** Each unbroken run of short launches becomes one graph launch: the host time between them goes, and the
-kernels follow each other about a microsecond apart. Where such runs are most of the step, the graph takes in all its
-kernels. A framework's option compiles only the model, so there the launches of its own loop stay, and each pass gains
-the compiled wrapper's cost. Graph launches and launches after long host gaps never count. Where a step is a single
-launch, the run spans the steps, and the saving is a ceiling.
+kernels follow each other about a microsecond apart. Where such runs are most of the step, or part of a PyTorch model,
+the graph takes in all its kernels. A framework's option compiles only the model, so there the launches of its own loop
+stay, and each pass gains the compiled wrapper's cost. Graph launches and launches after long host gaps never count.
+Where a step is a single launch, the run spans the steps, and the saving is a ceiling. A graph can hide other faults of
+the host. Those stay in the plan, before it, since they are easier to mend.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.advice.graphs import compiles_only_the_model, graph_remedy, has_its_graph, in_model
 from overlapcheck.analyzers.base.arrays import (
+    Bools,
     Ints,
+    dense,
     group_order,
     is_any,
     mask_of,
@@ -43,7 +47,7 @@ from overlapcheck.analyzers.replay.dispatch import dispatch_gaps, without_dispat
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
 from overlapcheck.analyzers.window.activity import TRANSFERS
-from overlapcheck.trace.kinds import CallKind
+from overlapcheck.trace.kinds import CallKind, Library
 
 _BATCHING = Remedy("Give each launch more work, such as a batch of inputs, or capture many steps in one CUDA graph.")
 _IN_A_GRAPH = (
@@ -60,7 +64,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     calls, nodes = model.calls, model.nodes
     one_launch_a_step = model.instances > 1 and len(model.calls_in_window(calls.op >= 0)) == model.instances
     captured = _captured_calls(model, across_steps=one_launch_a_step)
-    launches = captured[calls.op[captured] >= 0]
+    launches = captured[_launches(model)[captured]]
     if not len(launches):
         return
     role, added = Role.OPTION if has_its_graph(model) else Role.FIX, no_indices()
@@ -75,9 +79,12 @@ def propose(model: Model) -> Iterator[Proposal]:
             return
     kernels = calls.op[launches]
     shorten, scale = without_dispatch(model, captured)
+    callbacks = calls.op[captured[(calls.op[captured] >= 0) & ~_launches(model)[captured]]]
+    scale += ((nodes.of_op[callbacks], 0.0),)
     if whole_step:
         shorten = ((model.edges_into(nodes.entry[captured], Edge.THREAD, Edge.HANDOFF), 0.0),)
-    lags = model.edges_into(nodes.of_op[kernels], Edge.SUBMIT, Edge.STREAM, Edge.BARRIER, Edge.DATA)
+    in_graph = calls.op[captured[calls.op[captured] >= 0]]
+    lags = model.edges_into(nodes.of_op[in_graph], Edge.SUBMIT, Edge.STREAM, Edge.BARRIER, Edge.DATA)
 
     def edit(outlook: Outlook) -> Edit:
         slower = ((added, -tuning.rules.COMPILED_CALL_NS[outlook]),) if len(added) else ()
@@ -118,8 +125,22 @@ def _within_the_model(model: Model, captured: CallIds) -> tuple[CallIds, CallIds
     return np.setdiff1d(captured[inside[captured]], first), first
 
 
+def _capturable(model: Model) -> Bools:
+    """By call. JAX learns of each result through a host function, and needs only one for a compiled function."""
+    own = (CallKind.HOST_FUNCTION,) if model.trace.info.library == Library.JAX else ()
+    return model.activity.calls_of(*_IN_A_GRAPH, *own)
+
+
+def _launches(model: Model) -> Bools:
+    """By call."""
+    return np.asarray((model.calls.op >= 0) & ~model.activity.calls_of(CallKind.HOST_FUNCTION))
+
+
 def _is_whole_step(model: Model, launches: CallIds) -> bool:
-    return 2 * len(launches) > len(model.calls_in_window(model.calls.op >= 0))
+    """The short launches are most of it, or it is a PyTorch model's, which nobody captures in part."""
+    submissions = len(model.calls_in_window(_launches(model)))
+    runs_a_model = submissions >= tuning.host.DISPATCHED_LAUNCHES * model.instances
+    return 2 * len(launches) > submissions or (runs_a_model and model.trace.info.library == Library.PYTORCH)
 
 
 def _between_kernels(model: Model) -> CallIds:
@@ -129,10 +150,23 @@ def _between_kernels(model: Model) -> CallIds:
     """
     calls, host = model.calls, model.host
     is_copy = pick(model.activity.ops_of(*TRANSFERS), calls.op, False)
-    fits = model.activity.calls_of(*_IN_A_GRAPH) & (calls.instance >= 0) & (calls.boundary == 0)
+    fits = _capturable(model) & (calls.instance >= 0) & (calls.boundary == 0)
     fits &= ~is_copy & ~model.holds.launch_blocking
     only_dispatch = (host.gap_ns < tuning.host.SLOWEST_DISPATCH_NS) & (2 * host.other_ns >= host.gap_ns)
-    return where(fits & only_dispatch & pick(fits, previous_in_group(calls.process), False))
+    previous = previous_in_group(calls.process)
+    return where(fits & only_dispatch & pick(fits, previous, False) & ~_prepares_input(model, previous))
+
+
+def _prepares_input(model: Model, previous: CallIds) -> Bools:
+    """By call: the user's loop starts over before it, and usually takes longer there than dispatch does."""
+    names = model.trace.sites.select(pl.col("file", "line").rank("dense").cast(pl.Int32).fill_null(0))
+    file, line = (column.to_numpy() for column in names)
+    site, previous_site = model.calls.site, pick(model.calls.site, previous)
+    starts_over = (pick(file, site) == pick(file, previous_site)) & (pick(line, site) < pick(line, previous_site))
+    calls = where(starts_over)
+    place = dense(site[calls], previous_site[calls])
+    usual_ns = np.bincount(place, model.host.other_ns[calls]) / np.maximum(np.bincount(place), 1)
+    return mask_of(calls[usual_ns[place] >= model.host.dispatch_limit_ns], len(site))
 
 
 def _captured_calls(model: Model, across_steps: bool) -> Ints:
@@ -141,13 +175,13 @@ def _captured_calls(model: Model, across_steps: bool) -> Ints:
     order = group_order(calls.thread)
     op, gap = calls.op[order], np.minimum(dispatch_gaps(model)[order], model.host.dispatch_limit_ns)
     period, work = (calls.end - calls.start)[order] + gap, pick(model.engines.work, op, 0)
-    fits = activity.calls_of(*_IN_A_GRAPH)[order] & (calls.instance[order] >= 0)
+    fits = _capturable(model)[order] & (calls.instance[order] >= 0)
     fits &= across_steps | (calls.boundary[order] == 0)
     short = work < np.maximum(tuning.rules.SHORT_OP_RATIO * period, tuning.rules.SHORT_OP_NS)
     fits &= ~pick(activity.ops_of(*TRANSFERS), op, False) & short
     fits &= ~model.holds.launch_blocking[order]
     begins = ~fits | ~np.r_[False, fits[:-1]] | (gap >= model.host.dispatch_limit_ns)
-    run, launch = run_ids(begins), fits & (op >= 0)
+    run, launch = run_ids(begins), fits & _launches(model)[order]
     launches = np.bincount(run, launch)
     starved = np.bincount(run, launch & pick(is_any(model.starts.cause, Cause.HOST_SUBMIT), op, False))
     bound = (np.bincount(run, period * ~begins) > np.bincount(run, work * ~begins)) & (2 * starved >= launches)
@@ -156,4 +190,4 @@ def _captured_calls(model: Model, across_steps: bool) -> Ints:
     return np.sort(order[fits & ~begins & bound[run]])
 
 
-RULE = Rule(__name__, __doc__, Group.SLOWER, propose=propose, lifts=Lifts.NOTHING)
+RULE = Rule(__name__, __doc__, Group.SLOWER, propose=propose, lifts=Lifts.NOTHING, last_resort=True)

@@ -12,8 +12,9 @@ buffers. Small copies that the program waits for anyway are waits, not pinning p
 
 **Prediction.** The copies take their size divided by the pinned rate, and stop holding the host. The rate comes from
 the trace's own pinned copies, else from a measurement of the machine (`run` makes one, and `doctor --calibrate` stores
-one), else from the GPU's model; the range covers the doubt. Where no host buffer is copied twice, the saving is only
-a ceiling, because the host may still have to move every byte.
+one), else from the GPU's model; the range covers the doubt. A loader that pins also frees its workers' batches off the
+main thread, and two buffers take longer to fill than one that stays in the cache. Where no host buffer is copied twice,
+the saving is only a ceiling, because the host may still have to move every byte.
 """
 
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ from dataclasses import replace
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.advice.copies import copy_remedy, each_used_once, upload_remedy
+from overlapcheck.analyzers.advice.copies import copy_remedy, each_used_once, host_time_saved_ns, upload_remedy
 from overlapcheck.analyzers.advice.staging import staged_by_cupy
 from overlapcheck.analyzers.base.arrays import Floats, Ints, pick
 from overlapcheck.analyzers.base.phrases import counted, duration, size
@@ -98,6 +99,9 @@ def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
     staging = model.edges_into(returns, Edge.STAGING)
     lags = model.edges_into(nodes.of_op[copies], Edge.SUBMIT, Edge.STREAM, Edge.BARRIER)
 
+    uploads = copies[model.activity.ops_of(OpKind.UPLOAD)[copies] & (ops.call[copies] >= 0)]
+    saved_ns = host_time_saved_ns(model, uploads) if len(uploads) else None
+
     def down_to(at: Ints, most_ns: Floats | float) -> tuple[Ints, Floats]:
         return at, np.minimum(most_ns / np.maximum(model.work[at], 1), 1)
 
@@ -114,6 +118,7 @@ def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
             drop=staging,
             shorten=((lags, model.starts.launch_lag_ns),),
             scale=(*faster, *cheaper),
+            cut_host=((ops.call[uploads], saved_ns(outlook)),) if saved_ns else (),
             fill_engine=copies,
             pin=copies,
         )

@@ -27,7 +27,7 @@ ASSUMED_WORKERS = 8
 WORKER_SPEED_RATIO = (1.0, 0.8, 0.55)
 """A worker's speed beside the others, over its speed alone: at best, expected, and where pairs share a core."""
 
-BATCH_RECEIPT_NS = (100_000, 500_000, 1_500_000)
+BATCH_RECEIPT_NS = (100_000, 300_000, 1_500_000)
 """What taking a batch from a worker costs the main thread, for its shared memory: at best, expected and at worst."""
 
 LIKE_GAPS_RATIO = 4.0
@@ -45,11 +45,15 @@ SLOWEST_DISPATCH_NS = 1_000_000
 HEADLINE_CEILING_RATIO = 1.5
 """A ceiling leads the headline from this far above the plan's gain: two thirds of it would then match the plan."""
 
-COLD_HOST_NS = 4_000_000
-"""Other work for longer than this drives a framework out of the processor's caches, and it takes as long to return."""
+COOLING_PAUSE_NS = 2_000_000
+"""Other work for longer than this drives a framework out of the processor's caches."""
 
-WARM_HOST_RATIO = (0.6, 0.72, 1.0)
-"""Launching with warm caches, over the same with cold ones. PyTorch steps of 4 to 8 ms lost 1 ms after such a pause."""
+COLD_HOST_NS = (1_000_000, 4_000_000)
+"""After such a pause, the framework's dispatch is at its slowest up to the first of these, and warm from the second."""
+
+WARM_HOST_RATIO = ((0.45, 0.55, 1.0), (0.65, 0.8, 1.0))
+"""For each of those two stretches, by outlook: dispatch with warm caches, over the same with cold ones. On an H100's
+host, 21 launches of a transformer took 0.85 ms after a pause and 0.45 without. Longer steps lost 1 ms."""
 
 GIL_HANDOVER_NS = (1_000_000, 400_000, 0)
 """Of a gap with a wait for the lock, what the samples miss of it: up to one sample, at its two ends together."""

@@ -1,5 +1,7 @@
 """Thresholds at which the rules fire, and what they assume of their fixes."""
 
+import math
+
 # uncoalesced-access
 
 PROFILED_KERNELS = 5
@@ -134,6 +136,13 @@ STALLED_SHARE = (1.0, 0.9, 0.4)
 """Of the stretch in which a kernel's pages arrive: best, expected, worst. A trace cannot show what it did meanwhile."""
 
 # pageable-copy
+
+UNMAPPING_GB_S = (4.0, 7.0, math.inf)
+"""By outlook: dropping a worker's batch frees its shared memory, 16 MiB in 2 to 3 ms. A pinning thread takes it on."""
+
+COOLED_BUFFER_GB_S = (math.inf, 40.0, 15.0)
+"""By outlook: a buffer that is refilled stays in the processor's cache, and two that the GPU reads in turn do not.
+Filling 16 MiB then took 0.3 to 1.0 ms longer."""
 
 HOST_COPY_GB_S = (2.5, 4.5, 15.0)
 """One core copying between host buffers: best, expected and worst. The slower that was, the more pinning wins."""

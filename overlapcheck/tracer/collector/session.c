@@ -32,6 +32,7 @@
 #define WATCHERS(X)                                                                                                    \
     X(sampler_watcher)                                                                                                 \
     X(migrations_watcher)                                                                                              \
+    X(whole_graphs_watcher)                                                                                            \
     X(host_functions_watcher)                                                                                          \
     X(policies_watcher)                                                                                                \
     X(launched_kernels_watcher)                                                                                        \

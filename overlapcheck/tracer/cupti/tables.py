@@ -22,6 +22,7 @@ _OP_KINDS = {
     OpKind.MIGRATION: "Managed memory migration",
     OpKind.HOST_FUNCTION: "Host function",
     OpKind.UNKNOWN_COPY: "Memcpy",
+    OpKind.GRAPH: "Graph",
 }
 """In the collector's order, each with the name of an operation that has none of its own."""
 _HOST_MEMORY = [None, HostMemory.PAGEABLE, HostMemory.PINNED, HostMemory.MANAGED]
@@ -70,13 +71,14 @@ def _number_events(calls: pl.DataFrame, unseen_records: bool) -> pl.DataFrame:
 def ops_table(spool: Spool, calls: pl.DataFrame) -> pl.DataFrame:
     """Only finished work: CUPTI gives zeros for the rest. The device is still the process's own `ordinal`."""
     ops = spool.tables[Record.OP].filter(pl.col("start_ns") > 0, pl.col("end_ns") >= pl.col("start_ns"))
-    kernel, host_function = pl.col("kind") == 0, pl.col("kind") == list(_OP_KINDS).index(OpKind.HOST_FUNCTION)
+    kernel = pl.col("kind") == 0
+    moves_nothing = pl.col("kind").is_in([list(_OP_KINDS).index(kind) for kind in (OpKind.HOST_FUNCTION, OpKind.GRAPH)])
     talks = _text(spool, ops["name"], lambda name: kernel_kind(demangle(name)), OPS["kind"])
     ops = ops.with_columns(
         kind=pl.coalesce(pl.when(kernel).then(talks), _choice("kind", list(_OP_KINDS), OPS["kind"])),
         name=pl.coalesce(_text(spool, ops["name"], demangle), _choice("kind", list(_OP_KINDS.values()), OPS["name"])),
         host_memory=_choice("host_memory", _HOST_MEMORY, OPS["host_memory"]),
-        bytes=pl.when(~kernel & ~host_function).then("size"),
+        bytes=pl.when(~kernel & ~moves_nothing).then("size"),
         blocks=pl.when(kernel).then("size"),
         block_threads=pl.when(kernel).then("block_threads"),
         registers=pl.when(kernel).then("registers"),

@@ -8,6 +8,7 @@ from rulecases import model_of, proposals
 from tracebuilder import Program, finding, raised
 
 from overlapcheck.analyzers.proposals.examples import example
+from overlapcheck.analyzers.proposals.proposals import Role
 from overlapcheck.trace.kinds import Library
 
 
@@ -127,3 +128,19 @@ def test_one_stream_is_not_told_that_more_make_it_slower():
 def test_a_read_is_advised_by_what_its_line_says(code, frame, word):
     p = program(lambda p: (p.kernel(1), p.item(line=1), p.host(0.5)), code, library_frame=frame)
     assert word in remedy("early-sync", p).text
+
+
+def test_the_trainers_options_are_not_offered_for_a_wait_inside_its_model():
+    def proposed(in_model):
+        body = lambda p: (p.kernel(2, line=1), p.item(line=1), p.host(1))  # noqa: E731
+        p = program(body, "trainer.train()", library_frame="transformers.trainer.Trainer.train", in_model=in_model)
+        return proposals("early-sync", model_of(p))[0]
+
+    assert "logging_nan_inf_filter" in proposed(False).remedy.text and proposed(False).role is Role.FIX
+    assert "model's own code" in proposed(True).remedy.text and proposed(True).role is Role.OPTION
+
+
+def test_a_device_wide_wait_for_a_timer_is_told_to_time_with_events():
+    body = lambda p: (p.sync(line=1), p.chunk(1), p.chunk(2))  # noqa: E731
+    timed = remedy("broad-sync", program(body, "torch.cuda.synchronize(); t = time.perf_counter()"))
+    assert timed.example == example("event-timers", Library.PYTORCH)

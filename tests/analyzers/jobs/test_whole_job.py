@@ -154,3 +154,13 @@ def test_the_profilers_cost_is_left_out_of_the_jobs_headline_and_savings():
 )
 def test_a_rank_in_a_files_name_is_a_whole_word(file, number):
     assert number_in(file) == number
+
+
+@pins("jobs.TURNS_LATE_SHARE")
+def test_a_busy_rank_that_shares_the_gpu_is_late_only_when_far_behind():
+    def late(extra_ms, takes_turns=True):
+        ranks = data_parallel(compute=lambda rank: 10 + extra_ms * rank).summaries()
+        shared = [replace(rank, outline=replace(rank.outline, takes_turns=takes_turns)) for rank in ranks]
+        return late_ranks(merge_ranks(shared))
+
+    assert (late(2, takes_turns=False), late(2), late(8)) == ([1], [], [1])

@@ -46,14 +46,14 @@ def test_a_dataset_in_the_main_process_is_named_priced_and_planned():
     assert (raised(diagnosis), place(found), found.fix_id) == ({"data-loading"}, (12, "__getitem__"), 0)
     assert [(frame.line, frame.share) for frame in found.host_frames] == [(12, pytest.approx(1))]
     assert "20.0 ms, once a step" in found.message
-    assert diagnosis.window.predicted_ms == pytest.approx(5.5, rel=0.03)
+    assert diagnosis.window.predicted_ms == pytest.approx(5.3, rel=0.03)
 
 
 @pins("host.WORKER_HEADROOM_RATIO", "host.BATCH_RECEIPT_NS")
 def test_enough_workers_are_advised_and_a_batch_still_has_to_be_received():
     model = model_of(in_the_main_process())
     assert "num_workers=8" in proposals("data-loading", model)[0].remedy.text
-    assert time_ms("data-loading", model) == pytest.approx(5.53, abs=0.1)
+    assert time_ms("data-loading", model) == pytest.approx(5.32, abs=0.1)
 
 
 @pins("host.WORKER_SPEED_RATIO")
@@ -124,7 +124,7 @@ def test_pytorchs_annotation_is_enough():
 
 def test_loading_that_the_gpu_hides_is_no_finding():
     p = SampledProgram()
-    for _ in p.steps(6, sync=False):
+    for _ in p.steps(10, sync=False):
         p.runs(4, LOOP + NEXT + FETCH + GET_ITEM), p.trains(20)
     assert raised(p.diagnose()) == set()
 

@@ -1,9 +1,12 @@
 from functools import cache
 
 import pytest
+from hostbuilder import SampledProgram, library, own
 from pins import pins
 from rulecases import model_of, proposals
 from tracebuilder import Program, finding, raised
+
+from overlapcheck.trace.kinds import Library
 
 
 def test_a_wait_after_each_chunk():
@@ -111,3 +114,21 @@ def test_host_work_after_a_steps_last_wait_can_overlap_the_gpus():
     assert proposal.remedy.text.startswith("Overlap across steps")
     assert not proposals("early-sync", ending_in_a_wait(9.5, 0.5))
     assert not proposals("early-sync", ending_in_a_wait(0.5, 9.5))
+
+
+@pytest.mark.parametrize(
+    ("stack", "advice"),
+    [
+        (own(7, code="float(loss)") + library("jax/_src/array.py", "ArrayImpl._value"), "Keep the value on the GPU"),
+        (own(7, code="y.block_until_ready()"), "call `block_until_ready` once"),
+    ],
+)
+def test_a_wait_of_jax_makes_no_call_and_is_seen_in_the_samples(stack, advice):
+    p = SampledProgram(library=Library.JAX)
+    for _ in p.steps():
+        for _ in range(4):
+            p.runs(2, own(5)), p.kernel(2, line=6), p.runs(2, stack, "sleeping")
+    diagnosis = p.diagnose()
+    found = finding(diagnosis, "early-sync")
+    assert found.location.line == 7 and advice in found.fix
+    assert diagnosis.window.predicted_ms == pytest.approx(10, rel=0.05)

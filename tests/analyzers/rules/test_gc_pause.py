@@ -36,11 +36,15 @@ def test_collections_of_young_objects_are_left_alone():
     assert not proposals("gc-pause", model_of(collecting(0.8, own(9))))
 
 
-@pins("host.COLD_HOST_NS", "host.WARM_HOST_RATIO")
+@pins("host.COOLING_PAUSE_NS", "host.COLD_HOST_NS", "host.WARM_HOST_RATIO")
 def test_launches_after_a_long_pause_are_slow_until_the_caches_are_warm():
-    p = SampledProgram(call_ms=0.02)
-    for _ in p.steps():
-        p.collects(20, own(33, code="gc.collect()"))
-        for _ in range(200):
-            p.host(0.03), p.kernel(0.001)
-    assert time_ms("gc-pause", model_of(p)) == pytest.approx(10 - 1.1, abs=0.2)
+    def launching_ms(pause_ms):
+        p = SampledProgram(call_ms=0.02)
+        for _ in p.steps():
+            p.runs(pause_ms, own(33) + NEXT + FETCH) if pause_ms < 2 else p.collects(pause_ms, own(33))
+            for _ in range(200):
+                p.host(0.03), p.kernel(0.001)
+        return time_ms("data-loading" if pause_ms < 2 else "gc-pause", model_of(p))
+
+    assert launching_ms(4) == pytest.approx(10 - 1.1, abs=0.2)
+    assert launching_ms(1.8) > 10

@@ -5,9 +5,10 @@ import pytest
 from hostbuilder import SampledProgram, own
 from pins import pins
 from rulecases import model_of, proposals, time_ms
-from tracebuilder import Program, raised
+from tracebuilder import Program, finding, raised
 
 from overlapcheck.analyzers.model.links import Outlook
+from overlapcheck.trace.kinds import Library
 
 
 def launches(kernel_ms, gap_ms=0.005, api="cuLaunchKernel"):
@@ -133,3 +134,38 @@ def test_an_option_that_is_set_is_not_advised_again():
     (found,) = generating(1, 50, graphed=True).findings
     assert (found.rule, found.severity, found.example) == ("launch-bound", "note", None)
     assert "a graph already" in found.fix
+
+
+def test_a_graph_takes_in_the_whole_of_a_pytorch_step():
+    def graphed_ms(library):
+        p = Program(library=library)
+        for _ in p.steps():
+            for count, host_ms, kernel_ms in ((12, 0.02, 0.002), (5, 0.9, 0.12), (20, 0.02, 0.12)):
+                for _ in range(count):
+                    p.host(host_ms), p.kernel(kernel_ms)
+        return time_ms("launch-bound", model_of(p))
+
+    assert graphed_ms(Library.PYTORCH) == pytest.approx(25 * 0.12, abs=0.15)
+    assert graphed_ms(Library.CUDA) > 5 * 0.9 + 20 * 0.12
+
+
+def test_a_graph_leaves_the_work_with_which_a_loop_starts_over():
+    p = Program(library=Library.PYTORCH)
+    for _ in p.steps():
+        for _ in range(4):
+            p.host(0.9)
+            for at in range(30):
+                p.host(0.02), p.kernel(0.002, line=10 + at // 15)
+    assert time_ms("launch-bound", model_of(p)) == pytest.approx(4 * 0.9, rel=0.1)
+
+
+def test_a_fault_that_a_graph_would_hide_stays_in_the_plan_before_it():
+    p = SampledProgram(call_ms=0.02)
+    for _ in p.steps(8, sync=False):
+        p.collects(3, own(33, code="gc.collect()"))
+        for _ in range(200):
+            p.host(0.03), p.kernel(0.02)
+    diagnosis = p.diagnose()
+    by_id = {found.fix_id: found for found in diagnosis.findings}
+    assert [by_id[fix].rule for step in diagnosis.plan for fix in step.fix_ids] == ["gc-pause", "launch-bound"]
+    assert finding(diagnosis, "gc-pause").saving_ms > 3

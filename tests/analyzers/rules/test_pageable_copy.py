@@ -1,6 +1,7 @@
 from functools import cache
 
 import pytest
+from hostbuilder import SampledProgram
 from pins import pins
 from rulecases import model_of, proposals, time_ms
 from tracebuilder import Program, finding, raised
@@ -131,3 +132,25 @@ def test_a_small_read_back_behind_kernels_is_a_wait_and_no_pinning_problem():
     assert not proposals("pageable-copy", reading_back(32)) and proposals("early-sync", reading_back(32))
     (larger,) = proposals("pageable-copy", reading_back(128))
     assert larger.confidence == "likely"
+
+
+def uploading_16_mb(p, excerpt=None, **copy):
+    """3 ms on the host, and an upload that takes 0.32 ms once it is pinned."""
+    for _ in p.steps():
+        for _ in range(4):
+            p.host(3), p.upload(1.6, pageable=True, line=4, **copy), p.kernel(0.01)
+    p.tables["sites"][0]["excerpt"] = excerpt
+    return time_ms("pageable-copy", model_of(p)) / 4
+
+
+@pins("rules.UNMAPPING_GB_S")
+def test_a_loader_that_pins_also_frees_its_workers_batches():
+    p = SampledProgram()
+    p.workers(2)
+    assert uploading_16_mb(p, "for x in loader:") == pytest.approx(0.8, abs=0.1)
+    assert uploading_16_mb(SampledProgram(), "for x in loader:") == pytest.approx(3.1, abs=0.1)
+
+
+@pins("rules.COOLED_BUFFER_GB_S")
+def test_two_buffers_take_longer_to_fill_than_one():
+    assert uploading_16_mb(Program(), source=0x1000, destination=0x9000_0000) == pytest.approx(3.5, abs=0.1)

@@ -1,4 +1,4 @@
-"""Builds a graph on the fake driver, copies it, and launches the copy once the profiler is on."""
+"""Builds a graph on the fake driver, copies it, and launches the copy before the profiler is on and after."""
 
 from ctypes import byref, c_void_p
 
@@ -10,6 +10,7 @@ cuda.cuGraphAddKernelNode_v2(None, graph, None, 0, None)  # first
 cuda.cuGraphAddKernelNode_v2(None, graph, None, 0, None)  # second
 cuda.cuGraphClone(byref(clone), graph)
 cuda.cuGraphInstantiateWithFlags(byref(executable), clone, 0)
+cuda.cuGraphLaunch(executable, None)
 cuda.cuProfilerStart()
 cuda.cuGraphLaunch(executable, None)
 launch()

@@ -7,6 +7,7 @@
 
 #include "base/spool.h"
 #include "record/functions.h"
+#include "record/whole_graphs.h"
 
 /* CUPTI holds a buffer back while any of its work is unfinished, so a killed program loses less with small ones. */
 enum { BUFFER_BYTES = 512 << 10, SPARE_BUFFERS = 8, BATCH = 128 };
@@ -112,6 +113,7 @@ static bool convert(const CUpti_Activity *activity, OpRecord *op) {
         *op = (OpRecord){PLACED(fill), .kind = OP_MEMSET, .size = fill->bytes};
         return true;
     case CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER: *op = from_migration((const void *)activity); return true;
+    case CUPTI_ACTIVITY_KIND_GRAPH_TRACE: return whole_graphs_convert(activity, op);
     case CUPTI_ACTIVITY_KIND_OVERHEAD: write_overhead((const void *)activity); return false;
     default: return false;
     }
@@ -161,7 +163,8 @@ static void promise_zeroed_buffers(uint8_t zeroed) {
 
 bool activities_attach(void) {
     return cupti_succeeded(cupti.cuptiActivityRegisterTimestampCallback(read_clock), "setting CUPTI's clock") &&
-           cupti_succeeded(cupti.cuptiActivityRegisterCallbacks(lend_buffer, take_buffer), "giving CUPTI buffers");
+           cupti_succeeded(cupti.cuptiActivityRegisterCallbacks(lend_buffer, take_buffer), "giving CUPTI buffers") &&
+           whole_graphs_attach();
 }
 
 static void switch_migrations(void) {
