@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from overlapcheck.analyzers.diagnosis import Severity
-from overlapcheck.analyzers.pricing.ignores import commented_places, ignored_rules
+from overlapcheck.analyzers.proposals.ignores import commented_places, ignored_rules
 from overlapcheck.analyzers.rules import all_rules
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.errors import OverlapcheckError

@@ -1,5 +1,6 @@
 // Fixes for CUDA C++ programs. Build with: nvcc -std=c++17 -g -arch=native cuda_fixes.cu -o cuda_fixes
 #include <array>
+#include <cstring>
 #include <future>
 
 #include "harness.cuh"
@@ -14,7 +15,7 @@ static void work(const float *x, float *y, cudaStream_t stream, int count = n, i
     relax<<<(count + 255) / 256, 256, 0, stream>>>(x, y, count, rounds);
 }
 
-static void produce(int i, float *host) { std::fill_n(host, n, i); }
+static void produce(int i, float *host) { memset(host, 64 + i, bytes); }
 
 static Results on_host(bool pinned, int count = chunks) {
     Results buffers(count);

@@ -166,7 +166,7 @@ def upload_ring():
     return slow, fixed
 
 
-@case("early-sync")
+@case("blocking-copy")
 def keep_on_gpu():
     inputs, (value,), stream, one = on_gpu(), on_gpu(1), cuda.Stream(), np.empty(1, np.float32)
 

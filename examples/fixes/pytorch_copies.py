@@ -6,7 +6,7 @@ from torch.utils.data import DataLoader
 from with_torch import BATCHES, SHAPE, main, model, on_gpu, on_host
 
 
-@case("pageable-copy")
+@case("pageable-copy", "blocking-copy")
 def pinned_upload():
     batches = pageable = on_host()
     # example: pinned-upload
@@ -50,7 +50,7 @@ def async_download():
     inputs, results = on_gpu(), on_host(pinned=True)
 
     def step(x):
-        spin(0.5)
+        spin(0.1)  # after longer, the advice would take the host to be using each result
         return model(x)
 
     def slow():

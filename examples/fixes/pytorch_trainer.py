@@ -43,7 +43,7 @@ def train(initial, arguments_with, steps):
 
 @case("early-sync", own_loop=True)
 def no_waits():
-    model = Regression(2048, 4, repeats=512)
+    model = Regression(2048, 4, repeats=2048)
 
     def fixed_arguments(**options):
         # example: trainer-no-waits

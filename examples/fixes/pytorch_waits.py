@@ -1,5 +1,7 @@
 """Fixes to PyTorch's waits, launches and races."""
 
+import time
+
 import torch
 from harness import case, spin
 from with_torch import SHAPE, main, model, on_gpu, on_host, weights
@@ -86,9 +88,11 @@ def event_timers():
     batches = on_gpu()
 
     def slow():
+        times = []
         for batch in batches:
             output = step(batch)
             torch.cuda.synchronize()
+            times.append(time.perf_counter())
         return [output]
 
     def fixed():

@@ -100,7 +100,8 @@ def break_down(diagnosis: Diagnosis) -> Breakdown:
     """Empty where nothing was timed. A page fault is the time of the kernel that it stalls, so it is not added."""
     trace, timeline = diagnosis.trace, diagnosis.timeline
     timed = timeline is not None and not trace.info.race_pass
-    counted = mask_of(timeline.ops["op"].to_numpy() if timeline and timed else no_indices(), len(trace.ops))
+    in_window = timeline.ops["op"].filter(timeline.ops["instance"] >= 0) if timeline and timed else None
+    counted = mask_of(no_indices() if in_window is None else in_window.to_numpy(), len(trace.ops))
     page_fault = (pl.col("kind") == OpKind.MIGRATION) & pl.col("call").is_null()
     counted &= trace.ops.select(~page_fault & (pl.col("kind") != OpKind.HOST_FUNCTION)).to_series().to_numpy()
     rows = where(counted)

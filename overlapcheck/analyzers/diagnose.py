@@ -9,11 +9,11 @@ from overlapcheck.analyzers.headline import Headline
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.pricing.findings import ranked, unpriced
 from overlapcheck.analyzers.pricing.hooks import checked_fixes, inspected_fixes
-from overlapcheck.analyzers.pricing.ignores import ignore_caveats
 from overlapcheck.analyzers.pricing.pricing import Fix
 from overlapcheck.analyzers.pricing.race_review import review_advice
 from overlapcheck.analyzers.pricing.timing import Review, diagnose_timing
 from overlapcheck.analyzers.pricing.verdicts import abstain, trace_caveats
+from overlapcheck.analyzers.proposals.ignores import ignore_caveats
 from overlapcheck.analyzers.races.evidence import draw, without_drawings
 from overlapcheck.analyzers.races.judgement import RaceProposal, Races, judge
 from overlapcheck.analyzers.races.summary import reason_not_to_clear, reason_not_to_judge, summarize, unseen_sentence

@@ -317,7 +317,7 @@ class Timeline:
     """The window's operations with the reason for each wait. `op` is a row of `trace.ops`."""
 
     ops: pl.DataFrame
-    """op, lane, instance (-1 between instances), cause, waited_for (an op or null), waited_ns, critical."""
+    """op, lane, instance (-1 outside the window), cause, waited_for (an op or null), waited_ns, critical."""
     edges: pl.DataFrame
     """Guaranteed order between streams: source op, target op, cause (an event or the barrier)."""
     idle: pl.DataFrame

@@ -75,3 +75,11 @@ def test_nothing_is_summed_where_nothing_was_timed():
     for diagnosis in (raced(), replace(raced(), timeline=None)):
         breakdown = break_down(diagnosis)
         assert (breakdown.top_kernels(), breakdown.work_ns(), breakdown.total_ns) == ((), {}, 0)
+
+
+def test_work_that_was_submitted_before_the_window_is_not_summed():
+    p = Program()
+    p.kernel(3, name="set_up")
+    for _ in p.steps():
+        p.kernel(2, name="work")
+    assert break_down(p.diagnose(range="step")).entries["name"].to_list() == ["work"]

@@ -18,6 +18,7 @@ from recording_cases import (
     record_case,
 )
 
+from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.trace.octrace import write_octrace
 from overlapcheck.tracer.launch.capture import Capture
 from overlapcheck.tracer.launch.record import RecordOptions, record_program
@@ -179,3 +180,9 @@ def test_graphs_made_before_the_capture_can_be_timed_whole(record):
     capture = Capture(range_name="step", skip=3, steps=5, whole_graphs=True)
     trace = record(str(PROGRAMS / "graph_lines_torch.py"), capture=capture)
     assert trace.ops["kind"].to_list() == ["graph"] * 5
+
+
+def test_the_replays_of_a_whole_graph_are_the_steps_and_its_warm_up_is_not(record):
+    needs("torch")
+    trace = record(str(PROGRAMS.parent / "trial/training_loop.py"), "60", "graph", capture=Capture(whole_graphs=True))
+    assert diagnose(trace).window.instances > 50

@@ -9,7 +9,7 @@ import numpy as np
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.advice import statements
 from overlapcheck.analyzers.advice.scene import Framework, Scene, scene_of, uses_data_loader
-from overlapcheck.analyzers.base.arrays import Floats, Ints, Neighbours, is_any, pick, where
+from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, Neighbours, is_any, pick, where
 from overlapcheck.analyzers.base.ids import CallIds, OpIds
 from overlapcheck.analyzers.base.phrases import duration, size
 from overlapcheck.analyzers.model.dataflow import upload_sources
@@ -107,7 +107,7 @@ def download_remedy(model: Model, downloads: OpIds, deferred: bool | None = None
     how = _without_blocking(scene)
     if deferred is None:
         host_uses = len(calls) and np.median(host_time_after(model, calls)) >= tuning.rules.HOST_USE_NS
-        deferred = bool(host_uses or model.waits.reuses_buffer[downloads].mean() > 0.5)
+        deferred = bool(host_uses or _reuse_host_buffer(model, downloads).mean() > 0.5)
     once = pageable and each_used_once(model, downloads)
     if deferred or once:
         why = _why_not_pin_each(model, downloads) if once else ""
@@ -206,9 +206,16 @@ def _host_addresses(model: Model, copies: OpIds) -> Ints:
     return np.where(model.activity.ops_of(OpKind.UPLOAD)[copies], source, destination)
 
 
+def _reuse_host_buffer(model: Model, copies: OpIds) -> Bools:
+    """By copy. Where chunks share only their buffer on the GPU, the stream's order protects that."""
+    address = _host_addresses(model, copies)
+    as_next = address[1:] == address[:-1]
+    return np.asarray(model.waits.reuses_buffer[copies] & (np.r_[as_next, True] | np.r_[True, as_next]))
+
+
 def _is_refilled(model: Model, uploads: OpIds) -> bool:
     source = upload_sources(model.activity, pick(model.calls.site, model.ops.call[uploads]))
-    shared = model.waits.reuses_buffer[uploads] & ~is_any(source, UploadSource.ITEM)
+    shared = _reuse_host_buffer(model, uploads) & ~is_any(source, UploadSource.ITEM)
     return bool((shared | is_any(source, UploadSource.REFILL)).mean() > 0.5)
 
 

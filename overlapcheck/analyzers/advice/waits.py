@@ -34,12 +34,16 @@ def liftable(model: Model) -> Bools:
     return np.asarray(model.waits.early & (needs(model) == Need.NONE))
 
 
-def before_host_work(model: Model) -> Bools:
-    """By call: a wait that ends its step, where the host and the GPU each rest for a fair part of the other's work."""
+def before_host_work(model: Model, staying: Bools) -> Bools:
+    """By call: a wait that ends its step, where the host and the GPU each rest for a fair part of the other's work.
+
+    A step's last waits can only go together, so none does if one of them is `staying`.
+    """
     calls, waits = model.calls, model.waits
     waiting = model.activity.calls_of(*WAITS) | model.holds.by_copy
     closing = model.calls_in_window(waiting & waits.ends_step & ~waits.early & ~waits.guards_ring)
-    bound = mask_of(calls.instance[closing[(waits.feedback | (needs(model) != Need.NONE))[closing]]], model.instances)
+    needed = waits.feedback | (needs(model) != Need.NONE) | staying
+    bound = mask_of(calls.instance[closing[needed[closing]]], model.instances)
     closing = closing[~bound[calls.instance[closing]]]
     if model.instances <= 2 or not len(closing):
         return np.zeros(len(calls), np.bool_)

@@ -12,7 +12,7 @@ from overlapcheck.analyzers.comparison.findings import sort_findings
 from overlapcheck.analyzers.comparison.units import Basis, Extent, Unit, kind_name, match_units
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Verdict
-from overlapcheck.analyzers.pricing.ignores import ignore_caveats
+from overlapcheck.analyzers.proposals.ignores import ignore_caveats
 from overlapcheck.analyzers.settings import Settings
 from overlapcheck.trace.kinds import CallKind, OpKind
 from overlapcheck.trace.model import Trace

@@ -7,7 +7,7 @@ from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.comparison.calls import Calls
 from overlapcheck.analyzers.comparison.units import Basis
 from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Location, Severity, Verdict
-from overlapcheck.analyzers.pricing.ignores import commented_places, silences, without_comment
+from overlapcheck.analyzers.proposals.ignores import commented_places, silences, without_comment
 from overlapcheck.analyzers.rules import all_rules
 from overlapcheck.trace.kinds import Lack
 from overlapcheck.trace.model import Trace

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from overlapcheck.analyzers.base.arrays import Bools, Ints, pick
+from overlapcheck.analyzers.host import signatures
 
 FrameIds = Ints
 """Rows of `trace.frames`, with -1 for none."""
@@ -73,7 +74,10 @@ class Stacks:
         library = self.frames["library"].rank("dense").fill_null(0).to_numpy()
         has_line = self.frames["file"].is_not_null().to_numpy()
         user = self.users_frame
-        is_entry = (library != 0) & (pick(library, self.parent, 1) == 0)
+        decorates = self.matches(signatures.TORCH_DECORATOR)
+        caller = pick(self.innermost(~decorates), self.parent)
+        called_by_user = pick(library, caller, 1) == 0
+        is_entry = (library != 0) & ~decorates & called_by_user
         entry = self.innermost(is_entry)
         in_called_library = (library == pick(library, entry, 0)) & (entry > user) & has_line
         deepest = self.innermost(in_called_library)

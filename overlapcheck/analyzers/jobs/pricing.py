@@ -136,7 +136,11 @@ def _in_order_of_gain(pricer: JobPricer, first: Sequence[JobFix], fixes: Sequenc
 
 
 def as_warning(pricer: JobPricer, finding: Finding, fix: JobFix, chosen: Sequence[JobFix]) -> Finding:
-    priced = _with_saving(finding, pricer.adds_ns(fix, chosen))
+    """The first fix is kept for what it wins alone, even where a later one would hide its fault."""
+    saving_ns = pricer.adds_ns(fix, chosen)
+    hidden = fix is chosen[0] and saving_ns < tuning.pricing.WARNING_SHARE * pricer.step_ns
+    alone_ns = pricer.saving_ns([fix])
+    priced = replace(_with_saving(finding, alone_ns if hidden else saving_ns), alone_ms=max(alone_ns, 0) / 1e6)
     return replace(priced, severity=Severity.WARNING, saving_is_ceiling=False, fix_id=chosen.index(fix))
 
 

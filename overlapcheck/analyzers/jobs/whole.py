@@ -20,6 +20,7 @@ from overlapcheck.analyzers.jobs.rank import Rank
 from overlapcheck.analyzers.jobs.replay import JobReplay, Times
 from overlapcheck.analyzers.jobs.stragglers import Lateness, LatenessGauge, describe_stragglers
 from overlapcheck.analyzers.jobs.wording import straggler_finding
+from overlapcheck.analyzers.pricing.findings import without_own_prices
 from overlapcheck.analyzers.rules import all_rules, slow_steps, straggler
 from overlapcheck.analyzers.settings import Settings
 
@@ -58,7 +59,11 @@ def judge_whole(merged: Job, positions: Sequence[int], job: JobReplay, unedited:
     steps = len(lateness.steps) if lateness else ranks[slowest].instances
     merged = replace(merged, ranks=tuple(every), slowest=ranks[slowest], replayed=True, steps=steps)
 
-    causes = [cause for cause in shared_causes(ranks) if not _is_only_waiting(cause, ranks)]
+    causes = [
+        replace(cause, finding=without_own_prices(cause.finding))
+        for cause in shared_causes(ranks)
+        if not _is_only_waiting(cause, ranks)
+    ]
     planned, extras = pricing.priced_causes(pricer, causes)
     own_causes = [cause for cause in (*planned, *extras) if not all_rules()[cause.finding.rule].across_ranks]
     culprit_cause = pricing.cause_of_lateness(pricer, gauge, lateness, own_causes) if lateness else None
@@ -132,6 +137,7 @@ def _negligible(finding: Finding, cause: SharedCause, pricer: JobPricer) -> bool
     """A note that had only a price to it. What was a warning on its rank stays, to say that it wins nothing."""
     if (
         finding.saving_ms is None
+        or finding.fix_id is not None
         or cause.finding.severity is not Severity.NOTE
         or all_rules()[finding.rule].across_ranks
     ):
@@ -143,11 +149,17 @@ def _stragglers(ranks: Sequence[Rank], lateness: Lateness, cause: SharedCause | 
     culprits = lateness.culprits.tolist()
     lag_ms = np.where(lateness.late, lateness.ns, 0).mean(axis=1) / 1e6
     described = describe_stragglers(ranks, {index: float(lag_ms[index]) for index in culprits})
+
+    def own_cause(index: int) -> Finding | None:
+        if cause is None or index not in cause.positions:
+            return None
+        return without_own_prices(ranks[index].findings[cause.positions[index][0]])
+
     return [
         replace(
             found,
             late_steps=int(lateness.late[index].sum()),
-            finding=ranks[index].findings[cause.positions[index][0]] if cause and index in cause.positions else None,
+            finding=own_cause(index),
         )
         for index, found in zip(culprits, described, strict=True)
     ]

@@ -15,6 +15,7 @@ from overlapcheck.analyzers.pricing.pricing import Fix, Pricer, by_edit, priced_
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Role, per_step
 
 _MOST_EVIDENCE = 200
+_ADDS_LITTLE = ", but adds little to the others. "
 
 
 def places_of(proposals: Sequence[Proposal], model: Model | None) -> list[Location]:
@@ -127,9 +128,15 @@ def shortcuts_of(pricer: Pricer, minor: Sequence[Fix], typical: int) -> dict[Fix
             if alone_ns >= least_share * window_ns:
                 finding = unpriced(fix, pricer.model, typical)
                 saving = f"{duration(alone_ns)} ({alone_ns / window_ns:.0%})"
-                message = f"This fix alone saves {saving}, but adds little to the others. {finding.message}"
+                message = f"This fix alone saves {saving}{_ADDS_LITTLE}{finding.message}"
                 found[fix] = replace(finding, severity=Severity.NOTE, message=message, alone_ms=alone_ns / 1e6)
     return found
+
+
+def without_own_prices(finding: Finding) -> Finding:
+    """For a job, to which a rank's savings by itself mean nothing."""
+    message = finding.message.partition(_ADDS_LITTLE)[2] or finding.message
+    return replace(finding, message=message, alone_ms=None, shared_edit=None)
 
 
 def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.pricing.findings import places_of
-from overlapcheck.analyzers.pricing.ignores import commented_places, silences
 from overlapcheck.analyzers.pricing.pricing import Fix
+from overlapcheck.analyzers.proposals.ignores import commented_places, silences
 from overlapcheck.analyzers.proposals.proposals import Proposal
 from overlapcheck.analyzers.races.judgement import Races
 from overlapcheck.analyzers.rules import Rule, all_rules

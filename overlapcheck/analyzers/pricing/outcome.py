@@ -19,7 +19,7 @@ from overlapcheck.analyzers.pricing.findings import (
     unpriced,
     warnings_of,
 )
-from overlapcheck.analyzers.pricing.pricing import Fix, Pricer, choose_warnings, plan_steps, throttled
+from overlapcheck.analyzers.pricing.pricing import Fix, Pricer, by_edit, choose_warnings, plan_steps, throttled
 from overlapcheck.analyzers.proposals.proposals import Role
 from overlapcheck.analyzers.replay.critical_path import CriticalPath, critical_path, floor_of
 from overlapcheck.analyzers.replay.replay import edited_work
@@ -61,7 +61,7 @@ def price(pricer: Pricer, proposed: Sequence[Fix], typical: int, recorded_path: 
     path = critical_path(pricer.model, pricer.schedule(warnings)) if warnings else recorded_path
     expected, floor = pricer.as_recorded.steps(warnings), _floor(pricer, warnings, Outlook.EXPECTED)
     limit = _limit(path, floor, pricer.time_ns(warnings) / 1e6)
-    ends, caveats = _best_and_worst(pricer.as_recorded, warnings)
+    ends, caveats = _best_and_worst(pricer.as_recorded, warnings, _mended_in_passing(pricer.model, warnings, minor))
     if any(callable(proposal.edit) for fix in warnings for proposal in fix.proposals):
         floor = _floor(pricer, warnings, Outlook.BEST)  # no schedule beats it under any of the assumptions
 
@@ -144,10 +144,20 @@ def _limit(path: CriticalPath, floor: Floor | None, predicted_ms: float) -> str:
     return path.bottleneck
 
 
-def _best_and_worst(pricer: Pricer, warnings: Sequence[Fix]) -> tuple[list[Steps], tuple[str, ...]]:
+def _mended_in_passing(model: Model, warnings: Sequence[Fix], minor: Sequence[Fix]) -> list[Fix]:
+    """The minor fixes that are the very edit of a warning, as `non_blocking=True` both pins and lifts a wait."""
+    if not any(fix.lead.remedy.change for fix in warnings):
+        return []
+    edits = by_edit(model, [*warnings, *minor])
+    return [fix for edit in edits if edit[0] in warnings for fix in edit if fix in minor]
+
+
+def _best_and_worst(
+    pricer: Pricer, warnings: Sequence[Fix], besides: Sequence[Fix]
+) -> tuple[list[Steps], tuple[str, ...]]:
     """The ends of what the assumptions allow, and the caveat that goes with them."""
-    pricer.prepare([warnings], (Outlook.BEST, Outlook.WORST))
-    best, slowed = pricer.steps(warnings, Outlook.BEST), throttled(pricer, warnings)
+    pricer.prepare([warnings], (Outlook.WORST,) if besides else (Outlook.BEST, Outlook.WORST))
+    best, slowed = pricer.steps([*warnings, *besides], Outlook.BEST), throttled(pricer, warnings)
     if slowed is None:
         return [best, pricer.steps(warnings, Outlook.WORST)], ()
     return [best, slowed], (_THROTTLING,)

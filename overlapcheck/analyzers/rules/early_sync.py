@@ -23,6 +23,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.advice.copies import host_time_after
 from overlapcheck.analyzers.advice.needs import REASONS, needs, remedy_for_need
 from overlapcheck.analyzers.advice.scene import in_librarys_model, scene_of
@@ -38,10 +39,12 @@ from overlapcheck.analyzers.base.arrays import Bools, Ints, pick, where
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.host import signatures
 from overlapcheck.analyzers.host.activity import HostCause
+from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.places import by_place, place_ids
 from overlapcheck.analyzers.proposals.host_time import HostTime
+from overlapcheck.analyzers.proposals.ignores import silenced_sites
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, how_often
 from overlapcheck.analyzers.proposals.wait_edits import (
     completes_value_read,
@@ -63,7 +66,7 @@ _ONE_STEP_LATE = "The next step needs nothing that the host computes from this o
 def propose(model: Model) -> Iterator[Proposal]:
     value_read = completes_value_read(model) | (value_reads(model) & model.activity.calls_of(CallKind.COPY_ASYNC))
     plain = model.activity.calls_of(*WAITS) & ~covers_several_streams(model) & ~model.waits.completes_copy
-    closing = before_host_work(model)
+    closing = before_host_work(model, np.isin(model.calls.site, silenced_sites(model.trace, RULE.name)))
     early = where((liftable(model) & (plain | value_read)) | closing)
     for calls in by_place(model, early, place=_places(model, early, closing[early])):
         counted = _one_for_each(model, calls)
@@ -126,7 +129,13 @@ def _sampled_waits(model: Model) -> Iterator[Proposal]:
         f"The host {what} before it submits the next work, "
         f"for {duration(waiting.total_ns / model.instances)}{' a step' if model.instances > 1 else ''}."
     )
-    edit = replace(_fetching_at_once(model, waiting.calls), cut_host=((waiting.calls, waiting.call_ns),))
+    fetching = _fetching_at_once(model, waiting.calls)
+
+    def edit(outlook: Outlook) -> Edit:
+        doubt_ns = tuning.host.SAMPLED_WAIT_DOUBT_NS[outlook]
+        cut_ns = waiting.call_ns + doubt_ns * (waiting.call_ns > abs(doubt_ns))
+        return replace(fetching, cut_host=((waiting.calls, cut_ns),))
+
     proposal = waiting.proposal(message, sampled_wait_remedy(model, reads), edit, waiting.profile())
     yield replace(proposal, assumptions=(_USED_LATER,))
 

@@ -77,6 +77,8 @@ def propose(model: Model) -> Iterator[Proposal]:
 
 def _wasteful(counters: pl.DataFrame) -> pl.DataFrame:
     """Adds the `ideal` sectors per request. With the width unknown it is the widest access's."""
+    # Nsight Compute counts no bytes for the asynchronous copies to shared memory with which cuBLAS loads its tiles.
+    counters = counters.with_columns(pl.col("bytes_per_sector").replace(0, None))
     actual, used = pl.col("sectors_per_request"), pl.col("bytes_per_sector") / _SECTOR_BYTES
     counters = counters.with_columns(ideal=(actual * used).clip(1).fill_null(_WIDEST_IDEAL))
     excess = (actual >= tuning.rules.UNCOALESCED_RATIO * pl.col("ideal")) & (

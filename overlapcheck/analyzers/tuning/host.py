@@ -57,3 +57,6 @@ host, 21 launches of a transformer took 0.85 ms after a pause and 0.45 without. 
 
 GIL_HANDOVER_NS = (1_000_000, 400_000, 0)
 """Of a gap with a wait for the lock, what the samples miss of it: up to one sample, at its two ends together."""
+
+SAMPLED_WAIT_DOUBT_NS = (250_000, 0, -100_000)
+"""By outlook: how much longer a wait was than its samples show. They are a millisecond apart, which several average."""

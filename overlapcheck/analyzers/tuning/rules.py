@@ -112,8 +112,8 @@ GRAPH_LAUNCHES = 8
 
 COMPILED_CALL_NS = (100_000.0, 300_000.0, 800_000.0)
 """By outlook: what `torch.compile` adds to a pass with its guards, its wrappers and copies of the graph's inputs."""
-GRAPH_LAG_NS = (100.0, 400.0, 1_500.0)
-"""From one node of a graph ending to the next starting: best, expected and worst. An assumption, hence the range."""
+GRAPH_LAG_NS = (0.0, 200.0, 1_500.0)
+"""From one node of a graph ending to the next starting: best, expected and worst. On an H100 it is 0.1 to 0.3 µs."""
 
 ADVISED_CHUNKS = 8
 """With this many chunks only an eighth of each shorter stage stays exposed, and more would mostly add calls."""

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from overlapcheck.trace.kinds import CallKind, Lack, OpKind
@@ -26,6 +27,7 @@ _MAKES_WORK = [CallKind.LAUNCH, CallKind.GRAPH_LAUNCH, CallKind.COPY_ASYNC, Call
 _VARIABLES = ("CUDA_LAUNCH_BLOCKING", "CUDA_DEVICE_MAX_CONNECTIONS")
 _TORCH_PROFILER = re.compile(r"torch/(profiler/profiler\.py:|autograd/profiler\.py:profile\.)")
 _FIRST_TIME_NS = 1000
+_USUAL_KERNEL_NS, _MOST_KERNELS_COUNTED = 10_000, 1000
 
 
 def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | None = None) -> Trace:
@@ -126,9 +128,13 @@ def _steps(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, folder: Path) -
     boundaries = spool.tables[Record.BOUNDARY].filter(pl.col("time_ns") <= lost_from_ns)
     if boundaries.is_empty():
         return None
-    submitted_ns = ops.select("correlation").join(calls.select("correlation", "start_ns"), "correlation")["start_ns"]
+    # A step is chosen by its share of the operations, so a whole graph counts as the kernels that it may hold.
+    kernels = pl.when(pl.col("kind") == OpKind.GRAPH).then((pl.col("end_ns") - pl.col("start_ns")) // _USUAL_KERNEL_NS)
+    counted = ops.select("correlation", count=kernels.fill_null(1).clip(1, _MOST_KERNELS_COUNTED))
+    counted = counted.join(calls.select("correlation", "start_ns"), "correlation")
+    submitted_ns = np.repeat(counted["start_ns"].to_numpy(), counted["count"].to_numpy())
     markers = [(note.number, note.text) for note in spool.noted("marker")]
-    return step_ranges(boundaries, markers, submitted_ns.to_numpy(), folder)
+    return step_ranges(boundaries, markers, submitted_ns, folder)
 
 
 def _first_lost_call_ns(calls: pl.DataFrame, ops: pl.DataFrame) -> int | None:

@@ -1,5 +1,6 @@
 """The remedy fits the line: its direction, its size, its framework and what is already set."""
 
+import itertools
 from functools import cache
 
 import pytest
@@ -144,3 +145,13 @@ def test_a_device_wide_wait_for_a_timer_is_told_to_time_with_events():
     body = lambda p: (p.sync(line=1), p.chunk(1), p.chunk(2))  # noqa: E731
     timed = remedy("broad-sync", program(body, "torch.cuda.synchronize(); t = time.perf_counter()"))
     assert timed.example == example("event-timers", Library.PYTORCH)
+
+
+def test_batches_that_only_share_their_buffer_on_the_gpu_are_pinned_and_need_no_ring():
+    def advised(host_buffers):
+        sources = itertools.cycle(range(1, host_buffers + 1))
+        body = lambda p: blocking_upload(p, source=next(sources) << 32, destination=1 << 44)  # noqa: E731
+        return remedy("pageable-copy", program(body, "inputs.copy_(batch)")).example
+
+    assert advised(3) == example("pinned-upload", Library.PYTORCH)
+    assert advised(1) == example("upload-ring", Library.PYTORCH)

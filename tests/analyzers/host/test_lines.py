@@ -44,3 +44,10 @@ def test_a_torn_sample_is_bridged_and_a_long_hole_is_not():
 
     assert share_before_the_hole(2) == pytest.approx(0.6, abs=0.01)
     assert share_before_the_hole(6) == pytest.approx(0.5, abs=0.01)
+
+
+def test_pytorchs_decorator_does_not_hide_the_library_that_the_user_called():
+    generate = own(9) + library("torch/utils/_contextlib.py", "decorate_context")
+    generate += library("transformers/generation/utils.py", "_sample")
+    proposal = host_gap(lambda p: p.runs(20, generate + library("torch/nn/functional.py", "softmax")), under=own(9))
+    assert proposal.host_frames[0].function == "_sample"

@@ -3,9 +3,10 @@ from functools import cache
 import pytest
 from hostbuilder import SampledProgram, library, own
 from pins import pins
-from rulecases import model_of, proposals
+from rulecases import model_of, proposals, time_ms
 from tracebuilder import Program, finding, raised
 
+from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.trace.kinds import Library
 
 
@@ -132,3 +133,22 @@ def test_a_wait_of_jax_makes_no_call_and_is_seen_in_the_samples(stack, advice):
     found = finding(diagnosis, "early-sync")
     assert found.location.line == 7 and advice in found.fix
     assert diagnosis.window.predicted_ms == pytest.approx(10, rel=0.05)
+
+
+@pins("host.SAMPLED_WAIT_DOUBT_NS")
+def test_the_range_allows_for_what_the_samples_miss_of_a_wait():
+    p = SampledProgram(library=Library.JAX)
+    for _ in p.steps():
+        for _ in range(10):
+            p.runs(2, own(5)), p.kernel(0.01, line=6), p.runs(2, own(7) + library("jax/_src/array.py", "_value"))
+    assert time_ms("early-sync", model_of(p), Outlook.BEST) == pytest.approx(10 * 1.75, abs=0.5)
+
+
+def test_a_steps_last_waits_stay_if_one_of_them_is_to_be_ignored():
+    def warned(last_line):
+        p = Program()
+        for _ in p.steps(5, sync=False):
+            p.host(2), p.kernel(5), p.sync(1, line=7, code="stream.synchronize()"), p.sync(line=8, code=last_line)
+        return raised(p.diagnose())
+
+    assert "early-sync" in warned("wait()") and "early-sync" not in warned("wait()  # overlapcheck: ignore")

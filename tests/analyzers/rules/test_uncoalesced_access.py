@@ -31,6 +31,10 @@ def test_a_misaligned_load_and_a_rare_strided_store_are_left_alone():
     assert not profiled(dict(zip(METRICS, [4, 32, 1e6, 32, 4, 1e4], strict=True)))
 
 
+def test_a_count_of_no_bytes_says_nothing_of_the_width():
+    assert not profiled({PER_REQUEST: 4, PER_SECTOR: 0})
+
+
 def test_without_the_width_only_what_no_width_explains_fires():
     assert not profiled({PER_REQUEST: 16})
     assert [found.confidence for found in profiled({PER_REQUEST: 32})] == ["likely"]

@@ -28,16 +28,20 @@ def silences(place: Location, rule: str) -> bool:
     return rules is not None and (not rules or rule in rules)
 
 
+def _commented_sites(trace: Trace) -> Iterator[tuple[int, Location]]:
+    marked = pl.any_horizontal(pl.col("code", "excerpt").str.contains("overlapcheck:"))
+    places = ((site, site_location(trace, site)) for site in trace.sites.select(marked.arg_true()).to_series())
+    return ((site, place) for site, place in places if ignored_rules(place) is not None)
+
+
+def silenced_sites(trace: Trace, rule: str) -> list[int]:
+    return [site for site, place in _commented_sites(trace) if silences(place, rule)]
+
+
 def commented_places(trace: Trace) -> list[Location]:
     """Each line that has such a comment, in the race pass too."""
-    places = {}
-    for part in filter(None, (trace, trace.race_trace)):
-        marked = pl.any_horizontal(pl.col("code", "excerpt").str.contains("overlapcheck:"))
-        for site in part.sites.select(marked.arg_true()).to_series():
-            place = site_location(part, site)
-            if ignored_rules(place) is not None:
-                places[str(place)] = place
-    return list(places.values())
+    parts = filter(None, (trace, trace.race_trace))
+    return list({str(place): place for part in parts for _, place in _commented_sites(part)}.values())
 
 
 def without_comment(code: str | None) -> str:

@@ -1,7 +1,7 @@
 import pytest
 
 from overlapcheck.analyzers.diagnosis import Location
-from overlapcheck.analyzers.pricing.ignores import silences
+from overlapcheck.analyzers.proposals.ignores import silences
 
 COMMENT = "# overlapcheck: ignore[early-sync]"
 
