@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
 # A change to any of these needs a new build of the native parts.
-COMPILED := $(shell find overlapcheck/analyzers -name "*.pxd")
+COMPILED := $(shell find overlapcheck -name "*.pxd")
 C_SOURCES := $(shell find overlapcheck/tracer/collector -name "*.[ch]")
 BUILT_FROM := pyproject.toml setup.py $(C_SOURCES) $(COMPILED) $(COMPILED:.pxd=.py)
 

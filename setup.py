@@ -48,9 +48,9 @@ def collector() -> list[Extension]:
     return [extension]
 
 
-def compiled_analyzers() -> list[Extension]:
+def compiled_modules() -> list[Extension]:
     """A .pxd file marks the plain module beside it as worth compiling."""
-    modules = [path.with_suffix(".py") for path in sorted(Path("overlapcheck/analyzers").rglob("*.pxd"))]
+    modules = [path.with_suffix(".py") for path in sorted(Path("overlapcheck").rglob("*.pxd"))]
     return [
         Extension(
             ".".join(path.with_suffix("").parts),
@@ -97,7 +97,7 @@ class BuildNativeParts(build_ext):
 
 
 setup(
-    ext_modules=collector() + compiled_analyzers(),
+    ext_modules=collector() + compiled_modules(),
     cmdclass={"build_ext": BuildNativeParts},
     options={"bdist_wheel": {"py_limited_api": "cp311"}} if PORTABLE else {},
 )

@@ -45,6 +45,19 @@ def typed(table: pl.DataFrame, numbers: Sequence[str], texts: Sequence[str]) -> 
     ).select(list(types))
 
 
+def stored_columns(numbers: str) -> list[str]:
+    return sorted({name for number in numbers.split() for name in operands(number)})
+
+
+def evaluated(rows: pl.DataFrame, numbers: str, texts: str, where: str | None, shape: Shape | None) -> pl.DataFrame:
+    """What `Export.read` gives, from the stored columns."""
+    rows = typed(rows, stored_columns(numbers), texts.split())
+    rows = rows.select(*(pl.sql_expr(as_sql(number)) for number in numbers.split()), *texts.split())
+    if where:
+        rows = rows.filter(pl.sql_expr(where))
+    return shape(rows) if shape else rows
+
+
 @dataclass(frozen=True)
 class FrameExport:
     """An export whose tables Polars can scan."""
@@ -57,11 +70,6 @@ class FrameExport:
     def read(
         self, table: str, numbers: str, texts: str = "", where: str | None = None, shape: Shape | None = None
     ) -> pl.DataFrame:
-        stored = sorted({name for number in numbers.split() for name in operands(number)})
-        present = sorted(self.columns(table) & {*stored, *texts.split()})
+        present = sorted(self.columns(table) & {*stored_columns(numbers), *texts.split()})
         rows = self.tables[table].select(present).collect() if present else pl.DataFrame()
-        rows = typed(rows, stored, texts.split())
-        rows = rows.select(*(pl.sql_expr(as_sql(number)) for number in numbers.split()), *texts.split())
-        if where:
-            rows = rows.filter(pl.sql_expr(where))
-        return shape(rows) if shape else rows
+        return evaluated(rows, numbers, texts, where, shape)

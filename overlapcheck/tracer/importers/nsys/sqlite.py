@@ -1,10 +1,10 @@
-"""Reads an nsys SQLite export through ADBC, long tables in parallel pieces."""
+"""Reads an nsys SQLite export, long tables in parallel pieces: from their pages if they are plain, else by ADBC."""
 
 import os
 import sqlite3
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import adbc_driver_manager
@@ -15,7 +15,9 @@ from overlapcheck.errors import BadTraceError
 from overlapcheck.exhaustion import lacks_memory
 from overlapcheck.trace.model import Trace
 from overlapcheck.tracer.importers.formats import INSTEAD, ROCPROF
-from overlapcheck.tracer.importers.nsys.export import Shape, as_sql, operands, typed
+from overlapcheck.tracer.importers.nsys import cells
+from overlapcheck.tracer.importers.nsys.export import Shape, as_sql, evaluated, operands, stored_columns, typed
+from overlapcheck.tracer.importers.nsys.pages import PagedTable, PageNumbers, Unusual
 from overlapcheck.tracer.importers.nsys.tables import read_export
 from overlapcheck.tracer.importers.source import Source, copy_within, no_room, scratch_folder
 
@@ -93,6 +95,7 @@ def read_sqlite_file(file: Path, shown: Path, form: str) -> Trace:
 
 class _SqliteExport:
     def __init__(self, file: Path) -> None:
+        self._file = file
         # An immutable database takes no lock and makes no journal, so nothing is written beside it.
         self._uri = f"{file.resolve().as_uri()}?mode=ro&immutable=1"
         # Views and virtual tables have no root page. They are left out because they could compute for ever.
@@ -129,6 +132,15 @@ class _SqliteExport:
         if len(pieces) < 2:
             return read_piece(pieces[0]) if pieces else finish(pl.DataFrame())
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+            if cells.IS_COMPILED and not text_columns:
+                with suppress(Unusual), closing(self._connect()) as database:
+                    paged = PagedTable.of(self._file, database, table)
+                    stored = [name for name in stored_columns(numbers) if name in paged.columns]
+
+                    def read_leaves(leaves: PageNumbers) -> pl.DataFrame:
+                        return evaluated(paged.read(leaves, stored), numbers, texts, where, shape)
+
+                    return pl.concat(pool.map(read_leaves, paged.pieces()))
             return pl.concat(pool.map(read_piece, pieces))
 
     def _connect(self) -> sqlite3.Connection:
