@@ -45,9 +45,9 @@ class SampledProgram(Program):
         self.seen(ms, stack, state)
         self.host(ms)
 
-    def collects(self, ms, stack):
+    def collects(self, ms, stack, generation=2):
         row = {"pid": self.pid, "tid": self.tid, "start_ns": self.now, "end_ns": self.now + int(ms * MS)}
-        self.tables["collections"].append(row | {"generation": 2, "frame": self.frame(stack)})
+        self.tables["collections"].append(row | {"generation": generation, "frame": self.frame(stack)})
         self.runs(ms, stack)
 
     def workers(self, count):

@@ -30,7 +30,7 @@ class Profile:
         time_ns = np.zeros(len(host.stacks.frames))
         for samples, during in parts:
             known = samples[samples.frame >= 0]
-            time_ns += np.bincount(known.frame, during.within(known.start, known.end), len(time_ns))
+            time_ns += np.bincount(known.frame, _time_within(host, known, during), len(time_ns))
         return Profile(host, time_ns)
 
     @property
@@ -73,6 +73,16 @@ class Profile:
         lines = rows.sort("time_ns", descending=True).group_by("file", "line", "function", maintain_order=True)
         totals = lines.agg(pl.col("frame", "code").first(), pl.col("time_ns").sum())
         return totals.sort("time_ns", descending=True, maintain_order=True)
+
+
+def _time_within(host: HostActivity, samples: Samples, during: Intervals) -> Floats:
+    """By sample. One that was taken in a collection, whose ends are known exactly, stands for no time outside it."""
+    time_ns = during.within(samples.start, samples.end)
+    if not len(host.collections):
+        return time_ns
+    collecting = host.collections.time
+    is_of_one = np.isin(samples.frame, host.collections.frame) & (collecting.within(samples.start, samples.end) > 0)
+    return np.where(is_of_one, during.shared(collecting).within(samples.start, samples.end), time_ns)
 
 
 def shown_frames(host: HostActivity) -> FrameIds:

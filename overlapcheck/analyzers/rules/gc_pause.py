@@ -7,7 +7,8 @@ calls `gc.collect()`, and by itself when enough objects have outlived the younge
 **Fix.** Take `gc.collect()` out of the loop: tensors are freed by their reference counts. For automatic collections,
 call `gc.collect()` and then `gc.freeze()` once after set-up, so that later ones skip everything made so far.
 
-**Prediction.** The long collections go, and the short ones stay. This needs a recording by `overlapcheck run`.
+**Prediction.** Collections that the program asks for go, as do full or long ones. Short collections of young objects
+stay. This needs a recording by `overlapcheck run`.
 """
 
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from overlapcheck.analyzers.proposals.host_time import HostTime
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
 from overlapcheck.analyzers.rules import Lifts, Rule, host_gap
 
+_OLDEST_GENERATION = 2
 _ASKS = pl.col("code").str.contains(r"\bgc\.collect\(|(^|[^.\w])collect\(")
 _DROP = Remedy("Take `gc.collect()` out of the loop. Tensors are freed by their reference counts without it.")
 _FREEZE = Remedy(
@@ -37,21 +39,23 @@ def propose(model: Model) -> Iterator[Proposal]:
     if not collecting.total_ns:
         return
     collections = model.host.collections
-    long = collections[collections.end - collections.start >= tuning.host.LONG_COLLECTION_NS]
-    asked = pick(model.host.stacks.matches(_ASKS), long.frame, False)
+    is_asked = pick(model.host.stacks.matches(_ASKS), collections.frame, False)
+    is_full = model.activity.trace.collections["generation"].eq_missing(_OLDEST_GENERATION).to_numpy()
+    is_long = collections.end - collections.start >= tuning.host.LONG_COLLECTION_NS
+    asked, automatic = collections[is_asked], collections[~is_asked & (is_full | is_long)]
 
-    pauses = _during(collecting, long[asked])
+    pauses = _during(collecting, asked)
     if pauses.total_ns:
         message = f"The GPU waits while `gc.collect()` runs: {pauses.extent()}."
-        yield pauses.proposal(message, _DROP, pauses.removal, _profile(pauses, long[asked]))
+        yield pauses.proposal(message, _DROP, pauses.removal, _profile(pauses, asked))
 
-    pauses = _during(collecting, long[~asked])
+    pauses = _during(collecting, automatic)
     if pauses.total_ns:
         message = (
             f"The GPU waits while Python collects garbage: {pauses.extent()}. "
             "The line is only where a collection happened to begin."
         )
-        proposal = pauses.proposal(message, _FREEZE, pauses.removal, _profile(pauses, long[~asked]))
+        proposal = pauses.proposal(message, _FREEZE, pauses.removal, _profile(pauses, automatic))
         yield replace(proposal, assumptions=("The objects that make a collection slow exist before the loop.",))
 
 

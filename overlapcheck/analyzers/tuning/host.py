@@ -13,7 +13,8 @@ SLIVER_RATIO = 10.0
 """A stretch this many times shorter than the typical one is the edge of a sample, and no occurrence of its own."""
 
 LONG_COLLECTION_NS = 2_000_000
-"""A collection of young objects takes well under this, and no fix removes it. One of the whole heap takes longer."""
+"""A collection of young objects takes well under this, and no fix removes it. A longer one visits old objects,
+whatever its generation: an incremental collector has no full collections, and PyTorch's traces name no generation."""
 
 BUSY_WORKERS_SHARE = 0.6
 """Workers that limit a loop are busy nearly all the time. With less, the time goes into handing the batch over."""

@@ -5,11 +5,11 @@ from rulecases import model_of, proposals, time_ms
 from tracebuilder import finding, raised
 
 
-def collecting(ms, stack, every=1):
+def collecting(ms, stack, every=1, generation=2):
     p = SampledProgram()
     for step in p.steps(12):
         if step % every == every - 1:
-            p.collects(ms, stack)
+            p.collects(ms, stack, generation)
         p.trains(5)
     return p
 
@@ -32,8 +32,14 @@ def test_automatic_collections_in_some_steps_count_in_full_even_inside_a_loader(
 
 @pins("host.LONG_COLLECTION_NS")
 def test_collections_of_young_objects_are_left_alone():
-    assert proposals("gc-pause", model_of(collecting(4, own(9))))
-    assert not proposals("gc-pause", model_of(collecting(0.8, own(9))))
+    assert proposals("gc-pause", model_of(collecting(4, own(9), generation=1)))
+    assert not proposals("gc-pause", model_of(collecting(0.8, own(9), generation=1)))
+
+
+@pytest.mark.parametrize(("code", "generation"), [("gc.collect()", 2), ("gc.collect(0)", 0), ("rows = []", 2)])
+def test_a_short_collection_goes_if_it_is_full_or_asked_for(code, generation):
+    found = finding(collecting(1.5, own(9, code=code), generation=generation).diagnose(), "gc-pause")
+    assert found.saving_ms == pytest.approx(1.5, rel=0.05)
 
 
 @pins("host.COOLING_PAUSE_NS", "host.COLD_HOST_NS", "host.WARM_HOST_RATIO")
@@ -48,3 +54,17 @@ def test_launches_after_a_long_pause_are_slow_until_the_caches_are_warm():
 
     assert launching_ms(4) == pytest.approx(10 - 1.1, abs=0.2)
     assert launching_ms(1.8) > 10
+
+
+def test_a_sample_of_a_collection_is_not_charged_to_the_launches_beside_it():
+    p, collects = SampledProgram(call_ms=0.01), own(33, code="gc.collect()")
+    for _ in p.steps():
+        p.seen(0.6, own(20))
+        for launch in range(40):
+            if launch == 20:
+                p.seen(0.6, collects)  # a sample stands for a millisecond around it
+            p.host(0.02), p.kernel(0.001)
+        p.collects(1.5, collects)
+        rest = p.tables["samples"].pop()
+        p.tables["samples"][-1]["end_ns"] = rest["end_ns"]
+    assert [frame.line for frame in finding(p.diagnose(), "launch-bound").host_frames] == [20]
