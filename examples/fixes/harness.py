@@ -51,10 +51,14 @@ class Steps:
 
     def __init__(self, name, count=STEPS, warm_up=2):
         self.name, self.warm_up, self.total, self.begun = name, warm_up, warm_up + count + 1, []
+        self.drain = None
+        """Waits for the GPU before and after the timed steps, so that a host which runs ahead wins no time by it."""
 
     def begin(self):
         if self.warm_up < len(self.begun) < self.total:
             nvtx.pop_range()
+        if self.drain and len(self.begun) in (self.warm_up, self.total - 1):
+            self.drain()  # overlapcheck: ignore
         self.begun.append(time.perf_counter())
         if self.warm_up < len(self.begun) < self.total:
             nvtx.push_range(self.name)
@@ -64,8 +68,9 @@ class Steps:
         return np.diff(self.begun[self.warm_up : self.total]) * 1e3
 
     @property
-    def median_ms(self):
-        return round(float(np.median(self.times_ms)), 4)
+    def step_ms(self):
+        """Steps that overlap have only a mean. Of separate ones, the median is the steadier figure."""
+        return round(float((np.mean if self.drain else np.median)(self.times_ms)), 4)
 
 
 def spin(ms):
@@ -104,8 +109,7 @@ def main(wait, to_host=np.array):
                 for form, label in (("slow", name), ("fixed", f"{name} fixed")):
                     steps = Steps(label, CASES[name].steps)
                     run(CASES[name], forms[form], steps, wait)
-                    reports[name][f"{form}_ms"] = steps.median_ms
-                    reports[name][f"{form}_mean_ms"] = round(float(steps.times_ms.mean()), 4)
+                    reports[name][f"{form}_ms"] = steps.step_ms
         for report in reports.values():
             print(json.dumps(report), flush=True)
     raise SystemExit(any("failure" in report for report in reports.values()))
@@ -114,6 +118,7 @@ def main(wait, to_host=np.array):
 def run(chosen, form, steps, wait):
     """Returns the last step's results."""
     if chosen.own_loop:
+        steps.drain = wait
         results = form(steps)
         wait()
         return results

@@ -22,7 +22,7 @@ def wait():
     unfinished.clear()
 
 
-@case("launch-bound")
+@case("launch-bound", steps=25)
 def jit():
     x = jnp.ones(4096)
 

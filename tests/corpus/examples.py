@@ -59,10 +59,8 @@ def proofs(folder):
         for line in log.read_text().splitlines():
             if line.startswith('{"case"'):
                 report = json.loads(line)
-                fixed_ms = report["fixed_mean_ms" if "slow-steps" in report["rules"] else "fixed_ms"]
-                found.append(
-                    Proof(folder, log.name.partition(".")[0], report["case"], tuple(report["rules"]), fixed_ms)
-                )
+                program = log.name.partition(".")[0]
+                found.append(Proof(folder, program, report["case"], tuple(report["rules"]), report["fixed_ms"]))
     return found
 
 
