@@ -98,7 +98,11 @@ def context(diagnosis: Diagnosis) -> list[str]:
 
 
 def _if_recorded(window: Window) -> str:
-    if window.mean_ms is None or window.mean_ms - window.stopwatch_ms < _LEAST_RECORDING_SHARE * window.mean_ms:
+    """Also where the difference is small, if the mean would otherwise stand below the fastest step that is shown."""
+    if window.mean_ms is None or duration_ms(window.mean_ms) == duration_ms(window.stopwatch_ms):
+        return ""
+    is_small = window.mean_ms - window.stopwatch_ms < _LEAST_RECORDING_SHARE * window.mean_ms
+    if is_small and window.stopwatch_ms >= min(window.instance_ms, default=0):
         return ""
     return f" ({duration_ms(window.mean_ms)} while recording)"
 

@@ -11,7 +11,7 @@ from overlapcheck.trace.schema import TABLES
 
 TIME_SLICED = "time-sliced"
 """In the `sharing` of a rank's device: other ranks of its trace take turns on it."""
-_SHARED = "These ranks take turns on one GPU, which lengthens their kernels and their collectives."
+TAKE_TURNS = "These ranks take turns on one GPU, which lengthens their kernels and their collectives."
 _NUMBERED_BY_ORDER = (
     "The trace does not number its ranks, so they are numbered by process id, the order of their launch."
 )
@@ -80,7 +80,7 @@ def trace_of_rank(trace: Trace, ranks: list[RankProcess], index: int) -> Trace:
     shared = pl.col("device").is_in(set(others.unique()) & set(tables["ops"]["device"].unique()))
     sharing = pl.col("sharing").fill_null(pl.when(shared).then(pl.lit(TIME_SLICED)))
     tables["devices"] = tables["devices"].with_columns(sharing)
-    notices += (_SHARED,) if (tables["devices"]["sharing"] == TIME_SLICED).any() else ()
+    notices += (TAKE_TURNS,) if (tables["devices"]["sharing"] == TIME_SLICED).any() else ()
     info = replace(trace.info, rank=index if rank.number is None else rank.number, notices=notices)
     return replace(make_trace(info, **tables), race_trace=_race_pass_of(trace, ranks, index))
 

@@ -92,6 +92,7 @@ DEVICES: Columns = {
     "l2_bytes": _LONG,
     "max_set_aside_bytes": _LONG,
     "max_window_bytes": _LONG,
+    "uuid": pl.UInt64(),  # a hash, which tells whether the traces of several ranks share the GPU
     "sharing": _TEXT,  # "mig" or "mps"
     "upload_gb_s": pl.Float64(),  # pinned rates, measured beside the recording
     "download_gb_s": pl.Float64(),

@@ -35,11 +35,15 @@ def recorded(name):
 def test_the_rule_and_the_line_are_named(name, rule, advice):
     diagnosis = recorded(name)
     found = next(found for found in diagnosis.findings if found.rule == rule)
-    source = (PROGRAMS / found.location.file).read_text().splitlines()
+    source = (PROGRAMS / found.location.file.rpartition("/")[2]).read_text().splitlines()
     assert (found.severity, source[found.location.line - 1].endswith("# cause")) == ("warning", True)
     assert (found.host_frames[0].file, found.host_frames[0].line) == (found.location.file, found.location.line)
     assert advice in found.fix
     assert broken_invariants(diagnosis) == []
+
+
+def test_a_query_of_an_event_from_before_the_capture_earns_no_caveat():
+    assert recorded("case21_dataset-plain").caveats == ()
 
 
 def test_a_slow_function_of_a_cpp_program_is_named():

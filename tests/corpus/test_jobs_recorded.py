@@ -1,7 +1,9 @@
 """The jobs of `tests/programs/jobs`, whose ranks shared one H100. Each log has the twin's own clock first."""
 
 import re
+from dataclasses import replace
 
+import polars as pl
 import pytest
 from folders import ROOT, unpacked
 from jobbuilder import late_ranks
@@ -21,10 +23,10 @@ CAUSES = {
 }
 
 
-def judged(name):
+def judged(name, edit=lambda trace: trace):
     folder = unpacked("corpus/jobs")
     files = sorted((folder / name).glob("*.octrace")) or [folder / f"{name}.octrace"]
-    ranks = [rank for file in files for rank, _ in diagnose_ranks(read_octrace(file), Settings(), file.name)]
+    ranks = [rank for file in files for rank, _ in diagnose_ranks(edit(read_octrace(file)), Settings(), file.name)]
     return merge_ranks(ranks), float(re.search(r"([\d.]+) ms", (folder / f"{name}.log").read_text())[1])
 
 
@@ -67,3 +69,12 @@ def test_collectives_carry_nccls_sequence_numbers():
     collectives = read_octrace(unpacked("corpus/jobs") / "ddp2-healthy.octrace").collectives
     first, second = (its["sequence"].to_list() for its in collectives.partition_by("pid"))
     assert first == second == list(range(first[0], first[0] + len(first)))
+
+
+def test_ranks_in_separate_files_are_seen_to_share_a_gpu():
+    def on_one_gpu(trace):
+        return replace(trace, devices=trace.devices.with_columns(uuid=pl.lit(7, pl.UInt64)))
+
+    job, _ = judged("pipeline4-loader", on_one_gpu)
+    assert late_ranks(job) == [2]
+    assert "1 × NVIDIA H100" in markdown_job(job) and "take turns on one GPU" in markdown_job(job)

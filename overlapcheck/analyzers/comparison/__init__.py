@@ -1,5 +1,6 @@
 """Compares two diagnoses of one program: the change in time for the same work, and which findings came and went."""
 
+import math
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -111,11 +112,22 @@ def compare(before: Diagnosis, after: Diagnosis) -> Comparison:
 
 
 def step_noise_ms(*runs: Sequence[float]) -> float | None:
-    """The widest interquartile range of these runs' step times. None with too few steps."""
+    """The widest noise of these runs' step times. None with too few steps."""
     if any(len(times) < tuning.comparison.FEWEST_STEPS for times in runs):
         return None
-    quartiles = [statistics.quantiles(times, n=4) for times in runs]
-    return max(upper - lower for lower, _, upper in quartiles)
+    return max(map(_noise_of_run_ms, runs))
+
+
+def _noise_of_run_ms(times: Sequence[float]) -> float:
+    """The interquartile range, unless slow steps make that up: their time is no noise, and only their number varies."""
+    lower, _, upper = statistics.quantiles(times, n=4)
+    usual = [time for time in times if time <= tuning.window.SLOW_STEP_RATIO * lower]
+    slow_count = len(times) - len(usual)
+    if not slow_count or len(usual) < tuning.comparison.FEWEST_STEPS:
+        return upper - lower
+    usual_lower, usual_ms, usual_upper = statistics.quantiles(usual, n=4)
+    by_chance_ms = math.sqrt(slow_count) * (max(times) - usual_ms) / len(times)
+    return min(upper - lower, usual_upper - usual_lower + by_chance_ms)
 
 
 def _noise_ms(before: Diagnosis, after: Diagnosis, basis: Basis) -> float | None:

@@ -36,6 +36,10 @@ class _Run:
     def count(self, findings: Sequence[Finding]) -> float:
         return sum(found.count for found in findings) * self.instances
 
+    def host_causes_not_in(self, other: "_Run") -> list[Finding]:
+        theirs = {found.rule for found in other.findings}
+        return [found for found in self.findings if all_rules()[found.rule].seen_on_host and found.rule not in theirs]
+
     def twins_of(self, finding: Finding) -> list[Finding]:
         """Findings of the same rule that share a place with it, notes included."""
         return [found for found in self.findings if found.rule == finding.rule and _share_a_place(found, finding)]
@@ -104,13 +108,17 @@ def _stands_out(found: Finding, own: _Run, other: _Run, noise_ms: float) -> bool
 
 
 def _beyond_host_noise(growth_ms: float, own: _Run, other: _Run, noise_ms: float) -> bool:
-    """The steps must be slower as well: all of them by more than the host's speed explains, or a few by far."""
+    """The steps must be slower as well: all of them by more than the host's speed explains, or a few by far.
+
+    A cause that only the other run has is taken out of its time, or one fault would cover for another.
+    """
     if own.time_ms is None or other.time_ms is None:
         return False
-    slower_host_ms = tuning.comparison.HOST_SPEED_SHARE * other.time_ms
-    usual_ms = max(noise_ms, tuning.comparison.CROSSING_SHARE * other.time_ms, slower_host_ms * other.calls.host_share)
+    other_ms = other.time_ms - other.saving_ms(other.host_causes_not_in(own))
+    slower_host_ms = tuning.comparison.HOST_SPEED_SHARE * other_ms
+    usual_ms = max(noise_ms, tuning.comparison.CROSSING_SHARE * other_ms, slower_host_ms * other.calls.host_share)
     in_every_step = min(growth_ms, own.median_ms - other.median_ms) > usual_ms
-    return in_every_step or min(growth_ms, own.time_ms - other.time_ms) > slower_host_ms
+    return in_every_step or min(growth_ms, own.time_ms - other_ms) > slower_host_ms
 
 
 def _is_host_time(found: Finding, own: _Run) -> bool:

@@ -16,6 +16,7 @@ from overlapcheck.analyzers.jobs.whole import judge_whole, replay_of
 from overlapcheck.analyzers.jobs.wording import straggler_finding
 from overlapcheck.analyzers.rules import straggler
 from overlapcheck.analyzers.settings import Settings
+from overlapcheck.trace.ranks import TAKE_TURNS
 
 _CYCLE = re.compile(r"(.+)\.(\d+)\.pt\.trace\.json(\.\w+)?")
 """How PyTorch names each cycle of its profiler: the worker, and the time."""
@@ -53,11 +54,22 @@ def _last_cycles(ranks: Sequence[Rank]) -> list[Rank]:
     return [rank for _, rank in latest.values()]
 
 
+def _with_shared_gpus(ranks: Sequence[Rank]) -> list[Rank]:
+    """A trace of one rank does not show that others use its GPU."""
+    users = Counter(uuid for rank in ranks for uuid in rank.uuids.values())
+
+    def taking_turns(rank: Rank) -> Rank:
+        outline = rank.outline and replace(rank.outline, takes_turns=True)
+        return replace(rank, outline=outline, caveats=(*rank.caveats, TAKE_TURNS))
+
+    return [taking_turns(rank) if any(users[uuid] > 1 for uuid in rank.uuids.values()) else rank for rank in ranks]
+
+
 def _one_by_one(ranks: Sequence[Rank], failures: Sequence[Failure]) -> Job:
     numbers = [rank.number for rank in ranks]
     numbered = None not in numbers and len(set(numbers)) == len(numbers)
     if numbered:
-        ranks = sorted(ranks, key=lambda rank: rank.number or 0)
+        ranks = sorted(_with_shared_gpus(ranks), key=lambda rank: rank.number or 0)
     limits = Counter(rank.bottleneck for rank in ranks if rank.bottleneck)
     slowest = max(ranks, key=lambda rank: (rank.costs and (rank.window.mean_ms or rank.window.measured_ms)) or 0)
 

@@ -130,12 +130,19 @@ class Rank:
     wait_ms: float | None = None
     transfer_ms: float | None = None
     """The two parts of its communication in a step, once the job has been replayed as a whole."""
+    uuids: Mapping[int, int] = field(default_factory=dict)
+    """By device, where the trace has them."""
     outline: Outline | None = field(default=None, repr=False, compare=False)
     """None where it has no collectives."""
 
     @property
     def identity(self) -> tuple[str, int | None]:
         return self.file, self.pid if self.shares_file else None
+
+    @property
+    def gpus(self) -> dict[object, str]:
+        """Their names, by a key that is equal where two ranks are known to use the same one."""
+        return {self.uuids.get(gpu.device, (self.file, gpu.device)): gpu.name for gpu in self.devices}
 
 
 @dataclass(frozen=True)
@@ -172,6 +179,9 @@ def summarize_rank(diagnosis: Diagnosis, file: str) -> Rank:
         judged=diagnosis.verdict is not Verdict.INCONCLUSIVE and (diagnosis.safety is None or diagnosis.safety.checked),
         pid=ops["pid"].mode().sort()[0] if len(ops) else None,
         world_size=info.world_size,
+        uuids=dict(
+            diagnosis.trace.devices.filter(pl.col("sharing").is_null()).select("device", "uuid").drop_nulls().rows()
+        ),
     )
 
 

@@ -107,10 +107,10 @@ def extras_of(
 
 
 def remainders_of(pricer: Pricer, fixes: Sequence[Fix], explained: Sequence[Fix], typical: int) -> Iterator[Finding]:
-    """What is left to win once every other finding's edit is in."""
+    """What is left to win once every other finding's edit is in, but for a last resort that would only hide it."""
     window_ns = pricer.time_ns([])
     for fix in fixes:
-        saving_ns = pricer.saving_ns(fix, explained)
+        saving_ns = pricer.saving_ns(fix, priced_beside(pricer, fix, explained))
         if saving_ns >= tuning.pricing.WARNING_SHARE * window_ns:
             large = saving_ns >= tuning.pricing.REMAINDER_WARNING_SHARE * window_ns
             severity = fix.lead.severity if large else Severity.NOTE

@@ -19,7 +19,15 @@ from overlapcheck.analyzers.pricing.findings import (
     unpriced,
     warnings_of,
 )
-from overlapcheck.analyzers.pricing.pricing import Fix, Pricer, by_edit, choose_warnings, plan_steps, throttled
+from overlapcheck.analyzers.pricing.pricing import (
+    Fix,
+    Pricer,
+    by_edit,
+    choose_warnings,
+    plan_steps,
+    priced_beside,
+    throttled,
+)
 from overlapcheck.analyzers.proposals.proposals import Role
 from overlapcheck.analyzers.replay.critical_path import CriticalPath, critical_path, floor_of
 from overlapcheck.analyzers.replay.replay import edited_work
@@ -71,6 +79,7 @@ def price(pricer: Pricer, proposed: Sequence[Fix], typical: int, recorded_path: 
     explained = [*warnings, *(fix for fix in extras if fix.lead.role is Role.CEILING)]
     unexplained = [fix for fix in proposed if fix.lead.role is Role.REMAINDER]
     remainders = list(remainders_of(pricer, unexplained, explained, typical))
+    adds_to_the_plan = all(priced_beside(pricer, fix, explained) is explained for fix in unexplained)
     findings = [
         *warnings_of(pricer, warnings, typical),
         *shortcuts.values(),
@@ -91,7 +100,9 @@ def price(pricer: Pricer, proposed: Sequence[Fix], typical: int, recorded_path: 
         plan=_plan(pricer, warnings, floor),
         floor=_floor(pricer, [*warnings, *faster_kernels], Outlook.BEST) if faster_kernels else floor,
         caveats=caveats,
-        remainder=next((found for found in remainders if found.severity is Severity.WARNING), None),
+        remainder=next(
+            (found for found in remainders if found.severity is Severity.WARNING and adds_to_the_plan), None
+        ),
     )
 
 

@@ -155,11 +155,9 @@ def without_last_resort(fixes: Sequence[Fix]) -> list[Fix]:
 
 def priced_beside(pricer: Pricer, fix: Fix, warnings: Sequence[Fix]) -> Sequence[Fix]:
     """All the warnings, unless a last resort among them hides what this one wins."""
-    hidden = pricer.saving_ns(fix, warnings) < tuning.pricing.WARNING_SHARE * pricer.unedited_ns
-    easy = without_last_resort(warnings)
-    return (
-        easy if hidden and fix in easy and pricer.saving_ns(fix, easy) > pricer.saving_ns(fix, warnings) else warnings
-    )
+    saving_ns, easy = pricer.saving_ns(fix, warnings), without_last_resort(warnings)
+    may_be_hidden = saving_ns < tuning.pricing.WARNING_SHARE * pricer.unedited_ns and not fix.rule.last_resort
+    return easy if may_be_hidden and pricer.saving_ns(fix, easy) > saving_ns else warnings
 
 
 def _unblocks(fix: Fix) -> bool:
@@ -232,9 +230,10 @@ def by_edit(model: Model, fixes: Sequence[Fix]) -> list[list[Fix]]:
 
 def plan_steps(pricer: Pricer, warnings: Sequence[Fix]) -> list[tuple[list[Fix], float]]:
     """The order in which to make the fixes, with the time after each step. Some steps need several to pay at all."""
-    if any(priced_beside(pricer, fix, warnings) is not warnings for fix in warnings):
-        last = [fix for fix in warnings if fix.rule.last_resort]
-        return [*plan_steps(pricer, without_last_resort(warnings)), (last, pricer.time_ns(warnings))]
+    easy, last = without_last_resort(warnings), [fix for fix in warnings if fix.rule.last_resort]
+    # A graph cannot capture a wait, and can hide what the other fixes win.
+    if last and any(_unblocks(fix) or priced_beside(pricer, fix, warnings) is not warnings for fix in easy):
+        return [*plan_steps(pricer, easy), (last, pricer.time_ns(warnings))]
     units = by_edit(pricer.model, warnings)
     if len(units) > tuning.pricing.PLANNED_FIXES:
         units = [[fix for fix in warnings if fix.rule is rule] for rule in dict.fromkeys(fix.rule for fix in warnings)]

@@ -15,7 +15,7 @@ from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.steps import Steps
 from overlapcheck.analyzers.proposals.proposals import Group
 from overlapcheck.analyzers.replay.critical_path import CriticalPath
-from overlapcheck.analyzers.window.activity import TRANSFERS
+from overlapcheck.analyzers.window.activity import QUERIES, TRANSFERS
 from overlapcheck.trace.kinds import CallKind, Lack, OpKind
 from overlapcheck.trace.model import Trace
 
@@ -221,6 +221,7 @@ def distortions(model: Model) -> Iterator[str]:
     own_share = Intervals.union(start, end).shared_ns(model.window) / max(model.window.total_ns, 1)
     if own_share >= tuning.pricing.RECORDING_COST_SHARE:
         yield f"The profiler did work of its own during {own_share:.0%} of the window. That can look like host gaps."
-    if len(model.ordering.unresolved):
-        waits = counted(len(model.ordering.unresolved), "wait")
+    # A query of an event from before the capture holds nothing up.
+    if unknown := np.count_nonzero(~model.activity.calls_of(*QUERIES)[model.ordering.unresolved]):
+        waits = counted(int(unknown), "wait")
         yield f"The trace does not say what {waits} waited for, so that was inferred from timing."

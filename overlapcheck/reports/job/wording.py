@@ -38,7 +38,7 @@ def title(job: Job) -> str:
 
 
 def context(job: Job) -> list[str]:
-    gpus = {(rank.file, device.device): device.name for rank in job.ranks for device in rank.devices}
+    gpus = {key: name for rank in job.ranks for key, name in rank.gpus.items()}
     parts = [
         f"{count} × {name}" for name, count in Counter(gpus.values()).most_common(2) if not name.startswith("GPU ")
     ]

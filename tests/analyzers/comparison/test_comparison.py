@@ -3,7 +3,7 @@ from dataclasses import replace
 import polars as pl
 import pytest
 from pins import pins
-from reportcases import BASELINE, FAST, SLOW, inconclusive, raced, recorded, with_source
+from reportcases import BASELINE, FAST, SLOW, diagnosed, inconclusive, raced, recorded, with_source
 
 from overlapcheck.analyzers.comparison import Outcome, compare, compare_traces
 from overlapcheck.analyzers.diagnosis import Severity, Verdict
@@ -106,3 +106,16 @@ def test_a_gate_on_findings_needs_no_times():
     comparison = compare(raced(), replace(raced(), verdict=Verdict.HEALTHY, findings=()))
     assert comparison_failure(comparison, None, Severity.ERROR) is None
     assert comparison_failure(comparison, 0.05, None) == "a race pass has no times"
+
+
+def test_frequent_slow_steps_are_no_noise_but_their_number_varies():
+    pausing = timed(*[30, 150] * 5)
+    assert compare(pausing, timed(*[30] * 10)).noise_ms < 30
+    assert compare(pausing, timed(*[30, 150] * 4, 30, 30)).noise_ms > 12
+
+
+def test_one_host_fault_does_not_cover_for_another():
+    before, after = (diagnosed(f"host/{name}-plain.octrace") for name in ("case23_collect", "case21_dataset"))
+    comparison = compare(before, after)
+    assert [found.rule for found in comparison.new] == ["data-loading"]
+    assert [found.rule for found in comparison.fixed] == ["gc-pause"]

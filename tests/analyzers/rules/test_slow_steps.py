@@ -78,3 +78,15 @@ def test_one_slow_step_must_hold_more():
 def test_a_checkpoint_that_is_mostly_copying_is_still_one_finding():
     diagnosis = loop(lambda p: (p.download(90, pageable=True, line=14), p.host(40))).diagnose()
     assert raised(diagnosis) == {"slow-steps"}
+
+
+def test_a_graph_that_would_hide_the_slow_steps_neither_silences_them_nor_adds_to_their_saving():
+    p = Program(call_ms=0.01)
+    for number in p.steps(24, sync=False):
+        for _ in range(100):
+            p.host(0.04), p.kernel(0.035, line=10)
+        if number % 8 == 4:
+            p.host(11)
+    diagnosis = p.diagnose()
+    assert raised(diagnosis) == {"launch-bound", "slow-steps"}
+    assert f"can become {diagnosis.window.predicted_mean_ms:.2f} ms" in diagnosis.headline

@@ -11,4 +11,4 @@ class Decoded(Ready):
         return self.item
 
 
-train(dataset=Decoded(), workers=8 if FIXED else 0)
+train(dataset=Decoded(), workers=12 if FIXED else 0)

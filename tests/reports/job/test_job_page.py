@@ -73,7 +73,7 @@ def test_the_page_links_collectives_marks_the_straggler_and_opens_its_report(ope
     page.click("#ranks tr.straggler a")
     report = page.frame_locator("#rank-1 iframe")
     assert "host-gap" in report.locator("#findings").inner_text()
-    assert report.locator(".timeline[aria-busy=false] .main-svg").first.is_visible()
+    report.locator(".timeline[aria-busy=false] .main-svg").first.wait_for()
     assert not spills(at_phone_width(page))
     assert page.eval_on_selector("#ranks .plot", "plot => plot.layout.barmode") == "stack"
     assert "With fixes" not in page.inner_text("#ranks table")

@@ -71,6 +71,7 @@ def test_the_backward_thread_gets_the_line_that_called_backward(training):
 def test_the_device_is_described(training):
     described = training.devices.select("name", "sm_count", "copy_engines", "l2_bytes", "sharing")
     assert described.rows() == [("NVIDIA H200", 132, 3, 60 << 20, None)]
+    assert training.devices["uuid"].null_count() == 0
 
 
 def test_cupti_12_gives_the_same_tables():
