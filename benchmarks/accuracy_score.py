@@ -38,11 +38,12 @@ class Result:
 
     @property
     def promised_ms(self) -> tuple[float, float, float] | None:
-        """The headline's time, and the ends of its range. Slow steps are outside the plan, but in the headline."""
+        """The headline's time, and the ends of its range. Slow steps are outside the plan, but the headline can add them."""
         window = self.diagnosis.window
         if window.predicted_unrecorded_ms is None:
             return None
         slow = [found for found in self.diagnosis.findings if (found.rule, found.severity) == ("slow-steps", "warning")]
+        slow = slow if "steps are slow" in self.diagnosis.headline else []
         expected, less = window.predicted_unrecorded_ms, sum(found.saving_ms for found in slow)
         low, high = window.predicted_unrecorded_range_ms or (expected, expected)
         return expected - less, low - less, high - less

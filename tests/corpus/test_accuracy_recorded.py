@@ -1,0 +1,19 @@
+"""One run of `benchmarks/accuracy.py` on an H100, scored again. docs/accuracy.md has its figures."""
+
+import importlib
+import statistics
+
+import pytest
+from folders import ROOT, unpacked
+from invariants import broken_invariants
+
+
+@pytest.mark.all_traces
+def test_the_predictions_are_as_close_as_published(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    results = importlib.import_module("accuracy_score").results(unpacked("corpus/accuracy"), True, True)
+    errors = sorted(abs(each.promised_ms[0] / each.fixed_ms - 1) for each in results)
+    in_range = [each.promised_ms[1] <= each.fixed_ms <= each.promised_ms[2] for each in results]
+    assert len(results) == 48 and sum(in_range) >= 44
+    assert statistics.median(errors) <= 0.03 and errors[43] <= 0.1 and errors[-1] <= 0.26
+    assert [broken for each in results for broken in broken_invariants(each.diagnosis)] == []
