@@ -45,7 +45,7 @@ def analyze(
 
     Several traces, or a folder of them, are the ranks of one job. So are the processes of one trace of a job.
     """
-    spare_memory()
+    spare_memory(tightly=html is not None)
 
     from overlapcheck.cli.delivery import make_request
     from overlapcheck.cli.ranks import deliver_job, deliver_trace, one_rank

@@ -25,7 +25,7 @@ def diff(
     nsys: options.NsysOption = None,
 ) -> None:
     """Compare two traces: time, noise, and findings fixed and new."""
-    spare_memory()
+    spare_memory(tightly=True)
 
     from overlapcheck.analyzers.comparison import compare, compare_traces
     from overlapcheck.cli.delivery import exit_status, make_request, show, working, write_reports
