@@ -16,7 +16,8 @@ def spare_memory(tightly: bool) -> None:
     costs up to a tenth more memory.
     """
     # Polars' allocator otherwise keeps the loader's freed pages through the analysis.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", f"dirty_decay_ms:{50 if tightly else 500},muzzy_decay_ms:0")
+    keeping = "dirty_decay_ms:50,narenas:1" if tightly else "dirty_decay_ms:500"
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"{keeping},muzzy_decay_ms:0")
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 1)  # threads then reuse each other's freed arrays
         if not tightly:

@@ -45,7 +45,8 @@ def analyze(
 
     Several traces, or a folder of them, are the ranks of one job. So are the processes of one trace of a job.
     """
-    spare_memory(tightly=html is not None)
+    # Parsing JSON and building a page both free much, and set the peak of memory.
+    spare_memory(tightly=html is not None or any(".json" in trace.name for trace in traces))
 
     from overlapcheck.cli.delivery import make_request
     from overlapcheck.cli.ranks import deliver_job, deliver_trace, one_rank
