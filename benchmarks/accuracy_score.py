@@ -38,7 +38,7 @@ class Result:
 
     @property
     def promised_ms(self) -> tuple[float, float, float] | None:
-        """The headline's time, and the ends of its range. Slow steps are outside the plan, but the headline can add them."""
+        """The headline's time, and the ends of its range. The headline can add slow steps to the plan."""
         window = self.diagnosis.window
         if window.predicted_unrecorded_ms is None:
             return None
