@@ -8,6 +8,7 @@ import pytest
 from folders import ROOT, unpacked
 from jobbuilder import late_ranks
 
+import overlapcheck
 from overlapcheck.analyzers.diagnose_ranks import diagnose_ranks
 from overlapcheck.analyzers.jobs.merge import merge_ranks
 from overlapcheck.analyzers.settings import Settings
@@ -78,3 +79,9 @@ def test_ranks_in_separate_files_are_seen_to_share_a_gpu():
     job, _ = judged("pipeline4-loader", on_one_gpu)
     assert late_ranks(job) == [2]
     assert "1 × NVIDIA H100" in markdown_job(job) and "take turns on one GPU" in markdown_job(job)
+
+
+def test_a_job_in_one_trace_has_a_floor_as_any_trace_does():
+    result = overlapcheck.analyze(unpacked("corpus/jobs") / "ddp2-loader.octrace")
+    assert result.floor.time_ms == max(rank.costs.compute_ms for rank in result.job.ranks)
+    assert 0 < result.floor.time_ms < result.window.predicted_ms

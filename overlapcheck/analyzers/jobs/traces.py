@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, PlanStep, Prediction, Safety
+from overlapcheck.analyzers.diagnosis import Diagnosis, Finding, Floor, PlanStep, Prediction, Safety
 from overlapcheck.analyzers.jobs.job import Job
 from overlapcheck.analyzers.jobs.rank import Rank
 from overlapcheck.analyzers.rules import all_rules
@@ -61,11 +61,20 @@ def as_diagnosis(job: Job, base: Diagnosis, headline: str, caveats: Sequence[str
         window=window,
         findings=findings,
         plan=job.plan,
-        floor=None,
+        floor=_floor(job),
         caveats=tuple(caveats),
         timeline=timeline and replace(timeline, replay=_PlannedTimes(timeline.replay, job.plan, ours.unrecorded_ms)),
         safety=base.safety and _renumbered(base.safety, base.findings, findings),
     )
+
+
+def _floor(job: Job) -> Floor | None:
+    """The busiest rank's kernels, unless a fix shortens even those."""
+    compute_ms = [rank.costs.compute_ms for rank in job.ranks if rank.costs]
+    if not compute_ms:
+        return None
+    predicted_ms = filter(None, (job.window.predicted_ms, job.window.predicted_unrecorded_ms))
+    return Floor(min([max(compute_ms), *predicted_ms]), "compute")
 
 
 @dataclass(frozen=True, eq=False)
