@@ -125,4 +125,4 @@ def test_programs_unlike_the_workloads(name, rules):
 def test_a_proven_fix_that_wins_much_alone_is_named_though_the_others_hide_it():
     [note] = [found for found in recorded("trial/hf-slow").findings if found.rule == "pageable-copy"]
     assert (note.severity, note.saving_ms) == ("note", None)
-    assert note.message.startswith("This fix alone saves 1")
+    assert note.message.startswith("This fix alone saves 12.")
