@@ -71,8 +71,9 @@ def judge_whole(merged: Job, positions: Sequence[int], job: JobReplay, unedited:
         lateness = None
     mends_lateness = _fix_for(lateness, culprit_cause, len(ranks)) if lateness else None
     if lateness and mends_lateness:
+        disturbed = gauge.in_late_steps(lateness)
         for each in (as_recorded, pricer):
-            each.settle(mends_lateness, gauge.in_late_steps(lateness))
+            each.settle(mends_lateness, disturbed)
     reported = straggler.RULE.name not in settings.ignore
     chosen = pricing.choose_fixes(pricer, planned, mends_lateness if reported else None)
 

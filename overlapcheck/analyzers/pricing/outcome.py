@@ -24,8 +24,8 @@ from overlapcheck.analyzers.pricing.pricing import (
     Pricer,
     by_edit,
     choose_warnings,
+    is_hidden,
     plan_steps,
-    priced_beside,
     throttled,
 )
 from overlapcheck.analyzers.proposals.proposals import Role
@@ -79,7 +79,7 @@ def price(pricer: Pricer, proposed: Sequence[Fix], typical: int, recorded_path: 
     explained = [*warnings, *(fix for fix in extras if fix.lead.role is Role.CEILING)]
     unexplained = [fix for fix in proposed if fix.lead.role is Role.REMAINDER]
     remainders = list(remainders_of(pricer, unexplained, explained, typical))
-    adds_to_the_plan = all(priced_beside(pricer, fix, explained) is explained for fix in unexplained)
+    adds_to_the_plan = not any(is_hidden(pricer, fix, explained) for fix in unexplained)
     findings = [
         *warnings_of(pricer, warnings, typical),
         *shortcuts.values(),

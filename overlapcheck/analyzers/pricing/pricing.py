@@ -141,23 +141,27 @@ def choose_warnings(pricer: Pricer, by_rule: Sequence[Fix], window_ns: float) ->
 
 def _with_hidden_faults(pricer: Pricer, by_rule: Sequence[Fix], worthy: list[Fix], least_ns: float) -> list[Fix]:
     """Brings back the fixes that only a last resort makes needless. That must then earn its place beside them."""
-    easy = without_last_resort(worthy)
-    dropped = [fix for fix in without_last_resort(by_rule) if fix not in worthy]
+    easy = _without_last_resort(worthy)
+    dropped = [fix for fix in _without_last_resort(by_rule) if fix not in worthy]
     if easy == worthy or not dropped or pricer.time_ns(easy) - pricer.time_ns([*easy, *dropped]) < least_ns:
         return worthy
-    easy = _prune(pricer, without_last_resort(by_rule), [], least_ns)
+    easy = _prune(pricer, _without_last_resort(by_rule), [], least_ns)
     return easy + _prune(pricer, [fix for fix in worthy if fix not in easy], easy, least_ns)
 
 
-def without_last_resort(fixes: Sequence[Fix]) -> list[Fix]:
+def _without_last_resort(fixes: Sequence[Fix]) -> list[Fix]:
     return [fix for fix in fixes if not fix.rule.last_resort]
 
 
-def priced_beside(pricer: Pricer, fix: Fix, warnings: Sequence[Fix]) -> Sequence[Fix]:
-    """All the warnings, unless a last resort among them hides what this one wins."""
-    saving_ns, easy = pricer.saving_ns(fix, warnings), without_last_resort(warnings)
+def is_hidden(pricer: Pricer, fix: Fix, warnings: Sequence[Fix]) -> bool:
+    """A last resort among the warnings hides what this fix wins."""
+    saving_ns = pricer.saving_ns(fix, warnings)
     may_be_hidden = saving_ns < tuning.pricing.WARNING_SHARE * pricer.unedited_ns and not fix.rule.last_resort
-    return easy if may_be_hidden and pricer.saving_ns(fix, easy) > saving_ns else warnings
+    return may_be_hidden and pricer.saving_ns(fix, _without_last_resort(warnings)) > saving_ns
+
+
+def priced_beside(pricer: Pricer, fix: Fix, warnings: Sequence[Fix]) -> Sequence[Fix]:
+    return _without_last_resort(warnings) if is_hidden(pricer, fix, warnings) else warnings
 
 
 def _unblocks(fix: Fix) -> bool:
@@ -230,9 +234,9 @@ def by_edit(model: Model, fixes: Sequence[Fix]) -> list[list[Fix]]:
 
 def plan_steps(pricer: Pricer, warnings: Sequence[Fix]) -> list[tuple[list[Fix], float]]:
     """The order in which to make the fixes, with the time after each step. Some steps need several to pay at all."""
-    easy, last = without_last_resort(warnings), [fix for fix in warnings if fix.rule.last_resort]
+    easy, last = _without_last_resort(warnings), [fix for fix in warnings if fix.rule.last_resort]
     # A graph cannot capture a wait, and can hide what the other fixes win.
-    if last and any(_unblocks(fix) or priced_beside(pricer, fix, warnings) is not warnings for fix in easy):
+    if last and any(_unblocks(fix) or is_hidden(pricer, fix, warnings) for fix in easy):
         return [*plan_steps(pricer, easy), (last, pricer.time_ns(warnings))]
     units = by_edit(pricer.model, warnings)
     if len(units) > tuning.pricing.PLANNED_FIXES:

@@ -37,6 +37,7 @@ from overlapcheck.analyzers.base.arrays import (
 )
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.phrases import duration
+from overlapcheck.analyzers.base.tables import numbers
 from overlapcheck.analyzers.diagnosis import Cause
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
@@ -64,7 +65,8 @@ def propose(model: Model) -> Iterator[Proposal]:
     calls, nodes = model.calls, model.nodes
     one_launch_a_step = model.instances > 1 and len(model.calls_in_window(calls.op >= 0)) == model.instances
     captured = _captured_calls(model, across_steps=one_launch_a_step)
-    launches = captured[_launches(model)[captured]]
+    is_launch = _launches(model)
+    launches = captured[is_launch[captured]]
     if not len(launches):
         return
     role, added = Role.OPTION if has_its_graph(model) else Role.FIX, no_indices()
@@ -79,11 +81,11 @@ def propose(model: Model) -> Iterator[Proposal]:
             return
     kernels = calls.op[launches]
     shorten, scale = without_dispatch(model, captured)
-    callbacks = calls.op[captured[(calls.op[captured] >= 0) & ~_launches(model)[captured]]]
+    in_graph = calls.op[captured[calls.op[captured] >= 0]]
+    callbacks = in_graph[~is_launch[model.ops.call[in_graph]]]
     scale += ((nodes.of_op[callbacks], 0.0),)
     if whole_step:
         shorten = ((model.edges_into(nodes.entry[captured], Edge.THREAD, Edge.HANDOFF), 0.0),)
-    in_graph = calls.op[captured[calls.op[captured] >= 0]]
     lags = model.edges_into(nodes.of_op[in_graph], Edge.SUBMIT, Edge.STREAM, Edge.BARRIER, Edge.DATA)
 
     def edit(outlook: Outlook) -> Edit:
@@ -159,8 +161,8 @@ def _between_kernels(model: Model) -> CallIds:
 
 def _prepares_input(model: Model, previous: CallIds) -> Bools:
     """By call: the user's loop starts over before it, and usually takes longer there than dispatch does."""
-    names = model.trace.sites.select(pl.col("file", "line").rank("dense").cast(pl.Int32).fill_null(0))
-    file, line = (column.to_numpy() for column in names)
+    names = model.trace.sites.select(pl.col("file", "line").rank("dense").cast(pl.Int32))
+    file, line = (numbers(column, 0) for column in names)
     site, previous_site = model.calls.site, pick(model.calls.site, previous)
     starts_over = (pick(file, site) == pick(file, previous_site)) & (pick(line, site) < pick(line, previous_site))
     calls = where(starts_over)

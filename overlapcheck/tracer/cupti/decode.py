@@ -28,6 +28,7 @@ _VARIABLES = ("CUDA_LAUNCH_BLOCKING", "CUDA_DEVICE_MAX_CONNECTIONS")
 _TORCH_PROFILER = re.compile(r"torch/(profiler/profiler\.py:|autograd/profiler\.py:profile\.)")
 _FIRST_TIME_NS = 1000
 _USUAL_KERNEL_NS, _MOST_KERNELS_COUNTED = 10_000, 1000
+"""For guessing a whole graph's kernels. It only has to outweigh start-up, and each one counted takes memory."""
 
 
 def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | None = None) -> Trace:

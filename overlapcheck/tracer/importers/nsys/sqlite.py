@@ -2,10 +2,11 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import adbc_driver_manager
 import adbc_driver_sqlite
@@ -20,6 +21,8 @@ from overlapcheck.tracer.importers.nsys.export import Shape, as_sql, evaluated, 
 from overlapcheck.tracer.importers.nsys.pages import PagedTable, PageNumbers, Unusual
 from overlapcheck.tracer.importers.nsys.tables import read_export
 from overlapcheck.tracer.importers.source import Source, copy_within, no_room, scratch_folder
+
+_Piece = TypeVar("_Piece")
 
 _PIECE_ROWS = 1 << 16
 _MAX_PIECES = 1 << 12
@@ -93,6 +96,11 @@ def read_sqlite_file(file: Path, shown: Path, form: str) -> Trace:
         raise _damaged(shown) from problem
 
 
+def _side_by_side(read: Callable[[_Piece], pl.DataFrame], pieces: Sequence[_Piece]) -> pl.DataFrame:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        return pl.concat(pool.map(read, pieces))
+
+
 class _SqliteExport:
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -131,17 +139,20 @@ class _SqliteExport:
         pieces = self._pieces(table) if number_columns or text_columns else []
         if len(pieces) < 2:
             return read_piece(pieces[0]) if pieces else finish(pl.DataFrame())
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
-            if cells.IS_COMPILED and not text_columns:
-                with suppress(Unusual), closing(self._connect()) as database:
-                    paged = PagedTable.of(self._file, database, table)
-                    stored = [name for name in stored_columns(numbers) if name in paged.columns]
+        if cells.IS_COMPILED and not text_columns:
+            with suppress(Unusual):
+                return self._from_pages(table, numbers, texts, where, shape)
+        return _side_by_side(read_piece, pieces)
 
-                    def read_leaves(leaves: PageNumbers) -> pl.DataFrame:
-                        return evaluated(paged.read(leaves, stored), numbers, texts, where, shape)
+    def _from_pages(self, table: str, numbers: str, texts: str, where: str | None, shape: Shape | None) -> pl.DataFrame:
+        with closing(self._connect()) as database:
+            paged = PagedTable.of(self._file, database, table)
+        stored = [name for name in stored_columns(numbers) if name in paged.columns]
 
-                    return pl.concat(pool.map(read_leaves, paged.pieces()))
-            return pl.concat(pool.map(read_piece, pieces))
+        def read_leaves(leaves: PageNumbers) -> pl.DataFrame:
+            return evaluated(paged.read(leaves, stored), numbers, texts, where, shape)
+
+        return _side_by_side(read_leaves, paged.pieces())
 
     def _connect(self) -> sqlite3.Connection:
         database = sqlite3.connect(self._uri, uri=True)
