@@ -11,6 +11,7 @@ import argparse
 import dataclasses
 import json
 import os
+import re
 from pathlib import Path
 
 import accuracy_loops
@@ -19,6 +20,7 @@ import polars as pl
 from accuracy_score import MANIFEST, score
 from turns import Player, play
 
+from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.trace.model import Trace, make_trace
 from overlapcheck.trace.octrace import read_octrace, write_octrace
 from overlapcheck.tracer.launch.capture import Capture
@@ -28,29 +30,37 @@ HERE = Path(__file__).resolve().parent
 BATCHES = {"pipelines": {}, "blocking": {"CUDA_LAUNCH_BLOCKING": "1"}}  # the slow pipelines share these two processes
 
 
-def players(seed: int, pipelines: int, loops: int, runs: int) -> list[Player]:
-    pipeline = [str(HERE / "accuracy_pipelines.py"), str(seed), str(pipelines)]
-    loop = [str(HERE / "accuracy_loops.py"), str(seed), str(loops)]
-    with_pycuda = [
-        *(Player(name, [*pipeline, "slow"], True, (), Capture(), added) for name, added in BATCHES.items()),
-        *(Player(f"alone{run}", [*pipeline, "fixed"], imports=()) for run in range(runs)),
-    ]
-    with_pytorch = [
-        *(Player(each.name, [*loop, str(at)], True) for at, each in enumerate(accuracy_loops.generate(seed, loops))),
-        *(Player(f"alone{runs + run}", loop) for run in range(runs)),
-    ]
-    return [*(with_pycuda if pipelines else ()), *(with_pytorch if loops else ())]
+def slow_players(pipeline: list[str], loop: list[str], loops: list[accuracy_loops.Loop]) -> list[Player]:
+    with_pycuda = [Player(name, [*pipeline, "slow"], True, (), Capture(), added) for name, added in BATCHES.items()]
+    return with_pycuda + [Player(each.name, [*loop, "slow", str(at)], True) for at, each in enumerate(loops)]
+
+
+def players_alone(pipeline: list[str], loop: list[str], workers: dict[str, int], runs: int) -> list[Player]:
+    with_pycuda = [Player(f"alone{run}", [*pipeline, "fixed"], imports=()) for run in range(runs)]
+    return with_pycuda + [Player(f"alone{runs + run}", [*loop, "alone", json.dumps(workers)]) for run in range(runs)]
+
+
+def advised_workers(recording: Path) -> int:
+    """As a user would read it off the report. With no such advice, the loader stays as it is."""
+    findings = diagnose(read_octrace(recording)).findings if recording.exists() else ()
+    advice = re.search(r"num_workers=(\d+)", " ".join(finding.fix for finding in findings))
+    return int(advice[1]) if advice else 0
 
 
 def record(folder: Path, seed: int, pipelines: int, loops: int, runs: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     os.chdir(HERE)
-    play(players(seed, pipelines, loops, runs), folder)
+    pipeline = [str(HERE / "accuracy_pipelines.py"), str(seed), str(pipelines)]
+    loop, drawn = [str(HERE / "accuracy_loops.py"), str(seed), str(loops)], accuracy_loops.generate(seed, loops)
+    play(slow_players(pipeline, loop, drawn), folder)
+    loading = [each.name for each in drawn if each.fault == "data-loading"]
+    workers = {name: advised_workers(folder / f"{name}.octrace") for name in loading}
+    play(players_alone(pipeline, loop, workers, runs), folder, adds=True)
     manifest = {
         "seed": seed,
         "calibrations": {name: dataclasses.asdict(rates) for name, rates in calibrate().items()},
         "pipelines": [dataclasses.asdict(each) for each in accuracy_pipelines.generate(seed, pipelines)],
-        "loops": [dataclasses.asdict(each) for each in accuracy_loops.generate(seed, loops)],
+        "loops": [dataclasses.asdict(each) | {"workers": workers.get(each.name, 0)} for each in drawn],
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
     for batch in (folder / f"{name}.octrace" for name in BATCHES):
@@ -78,7 +88,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--pipelines", type=int, default=24)
     parser.add_argument("--loops", type=int, default=24)
-    parser.add_argument("--runs", type=int, default=2, help="of each form with no recorder")
+    parser.add_argument("--runs", type=int, default=3, help="of each form with no recorder")
     parser.add_argument("--uncalibrated", action="store_true", help="score without the machine's copy rates")
     parser.add_argument("--estimated", action="store_true", help="score without the steps timed after the capture")
     options = parser.parse_args()

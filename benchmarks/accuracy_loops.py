@@ -1,12 +1,14 @@
 """Seeded PyTorch training and inference loops, each with one fault on the host, and their fixed forms.
 
-accuracy_loops.py SEED COUNT INDEX    runs one slow form
-accuracy_loops.py SEED COUNT          runs every form of each in turn
+accuracy_loops.py SEED COUNT slow INDEX       runs one slow form
+accuracy_loops.py SEED COUNT alone WORKERS    runs every form of each in turn. WORKERS is the advised number, by loop
 """
 
 import dataclasses
 import gc
 import hashlib
+import itertools
+import json
 import random
 import sys
 import tempfile
@@ -15,7 +17,10 @@ import time
 from dataclasses import dataclass
 
 FAULTS = ("data-loading", "launch-bound", "gc-pause", "early-sync", "gil-contention", "slow-steps")
-WORKERS = 8
+# A shared host's speed changes every few tens of milliseconds, so a loop of short steps is timed for longer.
+TIMED_ALONE_S = 0.3
+TIMED_RECORDED_S = 1.2  # the capture, CUPTI's leaving, and the steps that the recorder times after that
+MOST_STEPS = 100_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Loop:
     """Of the fault, around 1."""
     form: str = "slow"
     """Or "fixed", without the fault, or "graph": that with the step in a CUDA graph, for plans that advise one."""
+    workers: int = 0
+    """Of the loader, once it is fixed."""
 
     @property
     def fixed(self):
@@ -73,22 +80,22 @@ def summarise(stopwatch, count):
         time.sleep(0.002)
 
 
-def batches(loop, shape, steps, device):
+def batches(loop, shape, device):
     import torch
 
     if loop.fault != "data-loading":
-        return [torch.randn(loop.batch, *shape, device=device)] * steps
+        return itertools.repeat(torch.randn(loop.batch, *shape, device=device))
     item = torch.randn(shape)
 
     class Decoded(torch.utils.data.Dataset):
         def __len__(self):
-            return loop.batch * (steps + 2 * WORKERS)  # the workers are as busy in the last step as in any
+            return loop.batch * MOST_STEPS
 
         def __getitem__(self, index):
             decode(round(loop.amount * 20_000 / loop.batch))
             return item
 
-    return torch.utils.data.DataLoader(Decoded(), loop.batch, num_workers=WORKERS * loop.fixed, pin_memory=True)
+    return torch.utils.data.DataLoader(Decoded(), loop.batch, num_workers=loop.workers * loop.fixed, pin_memory=True)
 
 
 def as_graph(compute, example):
@@ -111,13 +118,12 @@ def as_graph(compute, example):
 
 def run(loop, stopwatch):
     import torch
-    from stopwatch import STEPS
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model, shape = build(loop)
     model.to(device).train(loop.trains)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
-    data, present = batches(loop, shape, STEPS, device), None if loop.fixed else loop.fault
+    data, present = batches(loop, shape, device), None if loop.fixed else loop.fault
 
     def compute(batch):
         with torch.set_grad_enabled(loop.trains):
@@ -146,22 +152,24 @@ def run(loop, stopwatch):
             with tempfile.TemporaryFile() as file:
                 torch.save(snapshot, file)
         stopwatch.tick()
-        if stopwatch.steps == STEPS:
+        if stopwatch.finished:
             return len(heap)
 
 
 def main():
-    from stopwatch import NAME, Stopwatch, end_turn, stopwatch, wait_for_turn
+    from stopwatch import NAME, Stopwatch, end_turn, wait_for_turn
 
     loops = generate(int(sys.argv[1]), int(sys.argv[2]))
-    if sys.argv[3:]:
-        return run(loops[int(sys.argv[3])], stopwatch)
+    if sys.argv[3] == "slow":
+        return run(loops[int(sys.argv[4])], Stopwatch(least_s=TIMED_RECORDED_S))
+    advised = json.loads(sys.argv[4])
+    loops = [dataclasses.replace(loop, workers=advised.get(loop.name, 0)) for loop in loops]
     for loop in {(loop.model, loop.trains): loop for loop in loops}.values():  # loads the libraries' kernels
         run(dataclasses.replace(loop, fault="none"), Stopwatch("warm-up", takes_turn=False))
     turn = wait_for_turn()
     for loop in loops:
         for each in loop.forms():
-            run(each, Stopwatch(f"{each.name}-{each.form}-{NAME}", takes_turn=False))
+            run(each, Stopwatch(f"{each.name}-{each.form}-{NAME}", takes_turn=False, least_s=TIMED_ALONE_S))
     return end_turn(turn)
 
 

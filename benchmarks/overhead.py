@@ -30,8 +30,8 @@ def under_nsys(command, report):
 TOOLS = {
     "bare": lambda command, _: subprocess.run(command, check=False),
     "cupti": lambda command, _: record_program(command, RecordOptions("cupti")),
-    "cupti, whole graphs": lambda command, _: record_program(
-        command, RecordOptions("cupti", capture=Capture(whole_graphs=True))
+    "cupti, graph nodes": lambda command, _: record_program(
+        command, RecordOptions("cupti", capture=Capture(graph_nodes=True))
     ),
     "before the capture": lambda command, _: record_program(
         command, RecordOptions("cupti", capture=Capture(profiler_api=True))
@@ -44,7 +44,8 @@ TOOLS = {
     "torch.profiler": lambda command, _: subprocess.run([*command, "torch.profiler"], check=False),
 }
 WORKLOADS = {  # those joined by commas share their processes
-    "graph_replay,transformer,resnet": ["bare", "cupti", "cupti, whole graphs", "nsys"],
+    "transformer,resnet": ["bare", "cupti", "nsys"],
+    "graph_replay": ["bare", "cupti", "cupti, graph nodes", "nsys"],
     "pipeline": ["bare", "cupti", "events", "nsys"],
     "pycuda_launch": ["bare", "cupti", "events", "nsys"],
     "torch_launch": ["bare", "cupti", "before the capture", "after the capture", "nsys", "torch.profiler"],

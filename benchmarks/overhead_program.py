@@ -13,7 +13,8 @@ from pathlib import Path
 
 import nvtx
 
-TURNS, STEPS_PER_TURN, LAUNCHES, REPLAYS = 5, 3, 1000, 20
+TURNS, STEPS_PER_TURN = 20, 3  # many short turns, since a shared host's speed changes every few steps
+LAUNCHES, REPLAYS = 1000, 20
 PATIENCE_S = 120
 DETACHING_S = 0.3  # CUPTI leaves at the first wait this long after a capture
 

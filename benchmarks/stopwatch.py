@@ -9,14 +9,19 @@ from pathlib import Path
 
 WARM_UP, SETTLING, TIMED = 3, 5, 40  # settling drains the batches that workers made ahead while the program waited
 STEPS = WARM_UP + SETTLING + TIMED
+BATCH = 8  # holds a whole number of the periods of slow steps
 FOLDER, NAME = json.loads(os.environ.get("STOPWATCH", '[null, ""]'))
 
 
 class Stopwatch:
-    """Call `tick` at the end of each step. A process that times several loops holds its turn itself."""
+    """Call `tick` at the end of each step. A process that times several loops holds its turn itself.
 
-    def __init__(self, name=NAME, takes_turn=True):
-        self.name, self.takes_turn, self.steps = name, takes_turn, 0
+    It times TIMED steps, and more in batches of BATCH until `least_s` have passed.
+    """
+
+    def __init__(self, name=NAME, takes_turn=True, least_s=0):
+        self.name, self.takes_turn, self.least_s = name, takes_turn, least_s
+        self.steps, self.finished = 0, False
         self.has_turn = threading.Event()
 
     def tick(self):
@@ -31,10 +36,15 @@ class Stopwatch:
                 torch.cuda.synchronize()
                 torch.cuda.profiler.start()
             self.start_s = time.perf_counter()
-        elif self.steps == STEPS:
+        elif self.is_due():
             if torch.cuda.is_available():
                 torch.cuda.synchronize()
-            self.report((time.perf_counter() - self.start_s) * 1000 / TIMED)
+            self.finished = True
+            self.report((time.perf_counter() - self.start_s) * 1000 / (self.steps - WARM_UP - SETTLING))
+
+    def is_due(self):
+        ends_a_batch = self.steps >= STEPS and (self.steps - STEPS) % BATCH == 0
+        return ends_a_batch and not self.finished and time.perf_counter() - self.start_s >= self.least_s
 
     def report(self, mean_ms):
         self.has_turn.clear()

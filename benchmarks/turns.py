@@ -36,8 +36,11 @@ class Player:
     environment: dict = field(default_factory=dict)
 
 
-def play(players, results, limit_s=1800):
-    """Writes NAME.octrace and times.json, each script's own mean step, in `results`. Keeps what ended in time."""
+def play(players, results, limit_s=1800, adds=False):
+    """Writes NAME.octrace and times.json, each script's own mean step, in `results`. Keeps what ended in time.
+
+    `adds` keeps the times of an earlier call.
+    """
     started_s, cupti = time.monotonic(), cupti_candidates(os.environ)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -59,7 +62,8 @@ def play(players, results, limit_s=1800):
                     os.killpg(server.pid, signal.SIGKILL)
         overhead_ns = examine(os.environ, cupti).call_overhead_ns
         times_ms = {path.stem: float(path.read_text()) for path in sorted(folder.glob("*.ms"))}
-        (results / "times.json").write_text(json.dumps(times_ms, indent=1))
+        times = results / "times.json"
+        times.write_text(json.dumps((json.loads(times.read_text()) if adds else {}) | times_ms, indent=1))
         for player in players:
             if player.recorded and (folder / f"{player.name}.done").exists():
                 trace = decode_spools(read_spools(folder / player.name), Path.cwd())

@@ -62,8 +62,8 @@ def run(
     profiler_api: Annotated[
         bool, typer.Option("--profiler-api", help="Record from cudaProfilerStart to cudaProfilerStop.")
     ] = False,
-    whole_graphs: Annotated[
-        bool, typer.Option("--whole-graphs", help="Time each graph launch as a whole. Cheaper, but hides its kernels.")
+    graph_nodes: Annotated[
+        bool, typer.Option("--graph-nodes", help="Time each kernel in every graph launch, which slows short graphs.")
     ] = False,
     races: Annotated[bool, typer.Option("--races", help="Run the program a second time, to look for races.")] = False,
     races_only: Annotated[
@@ -118,7 +118,7 @@ def run(
         inputs=[*sources, output],
     )
     request = with_step_at(request, step_at, range_name)
-    capture = Capture(delay, duration, request.settings.range, skip, steps, profiler_api, step_at, stop, whole_graphs)
+    capture = Capture(delay, duration, request.settings.range, skip, steps, profiler_api, step_at, stop, graph_nodes)
     stdout = 2 if request.takes_stdout else None
     how = RecordOptions(recorder.value, python, stdout=stdout, races=races_only, capture=capture)
     add_counters = counter_source(ncu, kernels, command, how, request.settings)

@@ -58,6 +58,7 @@ OPS: Columns = {  # sorted by start
     "shared_bytes": _INT,  # per block, static and dynamic
     "queue": _INT,  # hardware channel; an id is unique within a context whatever the channel's type
     "capture_site": _INT,  # for a graph's node, where it was captured or added: a row in sites
+    "placed": pl.Boolean(),  # true for a node whose times are its usual share of a launch that was timed whole
 }
 
 RANGES: Columns = {  # NVTX ranges and PyTorch annotations, sorted by start
@@ -235,7 +236,7 @@ PROCESSES: Columns = {
     "cores": _INT,  # that it may use, by its affinity and its control group's quota
 }
 
-LAPS: Columns = {  # the host's pace, from each step's start to the next: in the capture, and after it with tracing off
+LAPS: Columns = {  # the host's pace, from each step's start to the next: in the capture, and after CUPTI had left
     "pid": _INT,
     "start_ns": _LONG,
     "end_ns": _LONG,

@@ -175,14 +175,23 @@ def test_a_graph_that_pytorch_captured_keeps_its_lines(record):
     assert captured_code(trace) >= {"hidden = batch @ weight", "active = torch.tanh(hidden)", "loss.backward()"}
 
 
-def test_graphs_made_before_the_capture_can_be_timed_whole(record):
+@pytest.mark.parametrize("case", ["one_stream", "two_streams", "threads"])
+def test_a_short_graph_does_the_same_work_on_its_twin_and_timed_whole(record, case):
     needs("torch")
-    capture = Capture(range_name="step", skip=3, steps=5, whole_graphs=True)
-    trace = record(str(PROGRAMS / "graph_lines_torch.py"), capture=capture)
-    assert trace.ops["kind"].to_list() == ["graph"] * 5
+    trace = record(str(PROGRAMS / "graph_replays_torch.py"), case, capture=Capture(profiler_api=True))
+    nodes = trace.ops.filter(pl.col("capture_site").is_not_null())
+    assert nodes.group_by("call").len()["len"].unique().to_list() == [62]
+    assert nodes.filter("placed").height > nodes.height / 2
+    assert captured_code(trace) == {"counter.add_(1)", "other.add_(2)", "total.copy_(counter)", "total.add_(other)"}
 
 
-def test_the_replays_of_a_whole_graph_are_the_steps_and_its_warm_up_is_not(record):
+def test_a_graph_with_an_upload_is_always_timed_node_by_node(record):
     needs("torch")
-    trace = record(str(PROGRAMS.parent / "trial/training_loop.py"), "60", "graph", capture=Capture(whole_graphs=True))
+    trace = record(str(PROGRAMS / "graph_replays_torch.py"), "uploading", capture=Capture(profiler_api=True))
+    assert trace.ops.filter(kind="upload").height == 200 and not trace.ops["placed"].any()
+
+
+def test_the_replays_of_a_graph_are_the_steps_and_its_warm_up_is_not(record):
+    needs("torch")
+    trace = record(str(PROGRAMS.parent / "trial/training_loop.py"), "60", "graph")
     assert diagnose(trace).window.instances > 50

@@ -17,7 +17,7 @@ static uint8_t *buffer;
 static size_t capacity, used;
 static _Atomic uint32_t correlation, streams = 10;
 static int initialised;
-int refused_queries;
+int refused_queries, stream_waits;
 enum { RECORD_BYTES = 256 };
 
 #define CALLS(X)                                                                                                   \
@@ -25,7 +25,8 @@ enum { RECORD_BYTES = 256 };
     X(cuCtxSynchronize) X(cuProfilerStart) X(cuProfilerStop) X(cuMemAlloc_v2) X(cuMemFree_v2) X(cuMemHostAlloc)     \
     X(cuMemcpyDtoHAsync_v2) X(cuMemcpy3DAsync_v2) X(cuMemsetD2D16Async) X(cuStreamSynchronize) X(cuEventQuery) \
     X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuLaunchHostFunc_v2) X(cuMemcpyWithAttributesAsync)          \
-    X(cuMemcpyOfTheFutureAsync) X(cuMemcpyBatchAsync_v2) X(cuMemMap) X(cuGreenCtxRecordEvent) X(cuMemcpyAsync)
+    X(cuMemcpyOfTheFutureAsync) X(cuMemcpyBatchAsync_v2) X(cuMemMap) X(cuGreenCtxRecordEvent) X(cuMemcpyAsync) \
+    X(cuGraphExecDestroy) X(cuGraphNodeSetEnabled)
 
 #include "fake_sanitizer.h"
 
@@ -122,8 +123,7 @@ CUresult cuStreamSynchronize(CUstream s) { TRACED(cuStreamSynchronize, await_hos
 CUresult cuEventQuery(CUevent e) { TRACED(cuEventQuery, if (getenv("FAKE_GPU_BUSY")) (refused_queries++, result = CUDA_ERROR_NOT_READY), &(cuEventQuery_params){e}) }
 CUresult cuEventRecord(CUevent e, CUstream s) { TRACED(cuEventRecord, , &(cuEventRecord_params){e, s}) }
 CUresult cuEventDestroy_v2(CUevent e) { TRACED(cuEventDestroy_v2, , &(cuEventDestroy_v2_params){e}) }
-CUresult cuStreamWaitEvent(CUstream s, CUevent e, unsigned f) { TRACED(cuStreamWaitEvent, , &(cuStreamWaitEvent_params){s, e, f}) }
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *e, CUgraph g, unsigned long long f) { TRACED(cuGraphInstantiateWithFlags, cuGraphClone((CUgraph *)e, g), &(cuGraphInstantiateWithFlags_params){e, g, f}) }
+CUresult cuStreamWaitEvent(CUstream s, CUevent e, unsigned f) { TRACED(cuStreamWaitEvent, stream_waits++, &(cuStreamWaitEvent_params){s, e, f}) }
 CUresult cuCtxSynchronize(void) { TRACED(cuCtxSynchronize, , NULL) }
 CUresult cuProfilerStart(void) { TRACED(cuProfilerStart, , NULL) }
 CUresult cuProfilerStop(void) { TRACED(cuProfilerStop, , NULL) }

@@ -1,6 +1,7 @@
 /* Graphs of kernels for the fake driver. A node's handle is its id, and a graph holds a run of consecutive nodes. */
 struct CUgraph_st {
     uintptr_t first, count;
+    char can_be_whole;
 };
 static uintptr_t next_node = 1;
 
@@ -32,15 +33,37 @@ CUresult cuGraphClone(CUgraph *clone, CUgraph graph) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-    if (graph_size) return launch_store_graph(executable, stream);
-    CUgraph graph = (CUgraph)executable;
-    TRACED(cuGraphLaunch,
-           WORK(CUpti_ActivityGraphTrace2, CUPTI_ACTIVITY_KIND_GRAPH_TRACE, stream, .graphId = 3)
-           for (uintptr_t i = 0; i < graph->count && !kind_on[CUPTI_ACTIVITY_KIND_GRAPH_TRACE]; i++)
-               WORK(CUpti_ActivityKernel10, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, stream, .name = "node",
-                    .graphNodeId = graph->first + i),
-           &(cuGraphLaunch_params){executable, stream})
+CUgraphExec latest_launched;
+int live_executables;
+
+static void instantiate(CUgraphExec *executable, CUgraph graph) {
+    cuGraphClone((CUgraph *)executable, graph);
+    ((CUgraph)*executable)->can_be_whole = kind_on[CUPTI_ACTIVITY_KIND_GRAPH_TRACE];
+    live_executables++;
 }
 
+static void run_nodes(const cuGraphLaunch_params *given, uint32_t number) {
+    CUgraph graph = (CUgraph)(latest_launched = given->hGraph);
+    if (kind_on[CUPTI_ACTIVITY_KIND_GRAPH_TRACE] && !graph->can_be_whole) abort(); /* as CUPTI 13.0 does */
+    WORK(CUpti_ActivityGraphTrace2, CUPTI_ACTIVITY_KIND_GRAPH_TRACE, given->hStream, .graphId = 3)
+    for (uintptr_t i = 0; i < graph->count && !kind_on[CUPTI_ACTIVITY_KIND_GRAPH_TRACE]; i++)
+        WORK(CUpti_ActivityKernel10, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, given->hStream, .name = "node",
+             .graphNodeId = graph->first + i)
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    if (graph_size) return launch_store_graph(executable, stream);
+    TRACED(cuGraphLaunch, run_nodes(parameters, number), &(cuGraphLaunch_params){executable, stream})
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
+    *count = graph_size || !graph ? graph_size : graph->count;
+    for (size_t i = 0; nodes && i < *count; i++) nodes[i] = NODE(i % 8);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *e, CUgraph g, unsigned long long f) { TRACED(cuGraphInstantiateWithFlags, instantiate(e, g), &(cuGraphInstantiateWithFlags_params){e, g, f}) }
+CUresult cuGraphExecDestroy(CUgraphExec e) { TRACED(cuGraphExecDestroy, live_executables--, &(cuGraphExecDestroy_params){e}) }
+CUresult cuGraphNodeSetEnabled(CUgraphExec e, CUgraphNode n, unsigned on) { TRACED(cuGraphNodeSetEnabled, , &(cuGraphNodeSetEnabled_params){e, n, on}) }
+CUresult cuGraphExecGetFlags(CUgraphExec e, cuuint64_t *flags) { return *flags = 0, CUDA_SUCCESS; }
 CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t *id) { return *id = (uintptr_t)node, CUPTI_SUCCESS; }

@@ -27,11 +27,6 @@ static CUresult launch_store_graph(CUgraphExec graph, CUstream stream) {
            &(cuGraphLaunch_params){graph, stream})
 }
 
-CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
-    for (*count = 0; *count < graph_size; ++*count) if (nodes) nodes[*count] = NODE(*count);
-    return CUDA_SUCCESS;
-}
-
 CUresult cuGraphGetEdges(CUgraph graph, CUgraphNode *from, CUgraphNode *to, CUgraphEdgeData *data, size_t *count) {
     *count = 0;
     for (size_t i = 0; i < graph_size; i++) {
@@ -41,7 +36,10 @@ CUresult cuGraphGetEdges(CUgraph graph, CUgraphNode *from, CUgraphNode *to, CUgr
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) { return *type = CU_GRAPH_NODE_TYPE_KERNEL, CUDA_SUCCESS; }
+CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
+    *type = getenv("FAKE_HOST_NODES") ? CU_GRAPH_NODE_TYPE_HOST : CU_GRAPH_NODE_TYPE_KERNEL;
+    return CUDA_SUCCESS;
+}
 
 CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *kernel) {
     *kernel = (CUDA_KERNEL_NODE_PARAMS){.func = function_named("store"), .kernelParams = ((__typeof__(graph_nodes + 0))node)->arguments};

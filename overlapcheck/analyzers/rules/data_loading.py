@@ -140,8 +140,10 @@ def _set_workers(profile: Profile, count: int) -> str:
 
 
 def _workers_needed(held: HostTime, work_ns: float, spare: int | None) -> int:
-    """Enough to stay well ahead of the rest of the step. More would only take memory."""
-    rest_ns = max(held.model.window.total_ns - held.total_ns, 1)
+    """Enough to stay well ahead of the GPU, which is all that other fixes may leave. More would only take memory."""
+    model = held.model
+    busy_ns = Intervals.union(model.ops.start, model.ops.end).shared_ns(model.window)
+    rest_ns = max(min(model.window.total_ns - held.total_ns, busy_ns), 1)
     needed = math.ceil(tuning.host.WORKER_HEADROOM_RATIO * work_ns / rest_ns)
     return min(max(needed, 2), tuning.host.ASSUMED_WORKERS if spare is None else spare)
 

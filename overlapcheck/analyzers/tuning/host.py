@@ -20,7 +20,7 @@ BUSY_WORKERS_SHARE = 0.6
 """Workers that limit a loop are busy nearly all the time. With less, the time goes into handing the batch over."""
 
 WORKER_HEADROOM_RATIO = 2.0
-"""Workers to advise, over those that would just keep up: batches vary, and other fixes shorten the step."""
+"""Workers to advise, over those that would just keep up: batches vary, and workers slow each other."""
 
 ASSUMED_WORKERS = 8
 """The most to advise where the trace does not give the cores. Few GPU machines have fewer for each GPU."""

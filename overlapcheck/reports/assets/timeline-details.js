@@ -58,6 +58,7 @@ function opFacts(item, trace, link) {
     op.name !== op.label && ["Full name", element("code", "long", op.name)],
     op.bytes && ["Size", `${size(op.bytes)}${rate}${memory ? `, ${memory} host memory` : ""}`],
     op.blocks && ["Size", `${op.blocks.toLocaleString("en-US")} blocks${op.block_threads ? ` of ${op.block_threads} threads` : ""}`],
+    op.placed && ["Timing", "Its usual share of a graph launch that was timed whole."],
   ];
   const captured = trace.sites[op.capture_site];
   if (captured) facts.push(...siteFacts(captured, "Captured at"));

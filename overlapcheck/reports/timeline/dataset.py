@@ -85,7 +85,7 @@ def dataset(diagnosis: Diagnosis, predicted: bool, budget: int = DETAIL_ROWS) ->
     ops = ops.with_columns(kept=keep | among("op", cited_ops))
     kept_ops = ops.filter("kept").sort("start_ns", maintain_order=True)
     other_ops = ops.select("track", "entry", "kind", "name", "start_ns", "end_ns").filter(~ops["kept"])
-    kept_ops = kept_ops.with_columns(trace.ops["capture_site"].gather(kept_ops["op"]))
+    kept_ops = kept_ops.with_columns(trace.ops.select("capture_site", "placed")[kept_ops["op"]])
     calls = calls.with_columns(kept=keep | among("call", [*kept_ops["call"].drop_nulls(), *cited_calls]))
     kept_calls, other_calls = calls.filter("kept"), calls.select("row", "start_ns", "end_ns").filter(~calls["kept"])
     op_index = {op: index for index, op in enumerate(kept_ops["op"])}
@@ -169,7 +169,7 @@ def _labelled(ops: pl.DataFrame) -> pl.DataFrame:
 
 def _op_columns(ops: pl.DataFrame, op_index: dict[int, int], call_index: dict[int, int], origin: int) -> dict[str, Any]:
     return {
-        **timed_columns(_labelled(ops), origin, *_OP_FACTS, "cause", "waited_ns", "critical", "capture_site"),
+        **timed_columns(_labelled(ops), origin, *_OP_FACTS, "cause", "waited_ns", "critical", "capture_site", "placed"),
         "call": [call_index.get(call) for call in ops["call"]],
         "waited_for": [op_index.get(op) for op in ops["waited_for"]],
     }

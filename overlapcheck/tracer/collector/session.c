@@ -28,10 +28,12 @@
 #define FLUSH_PERIOD_NS UINT64_C(100000000)
 #define LONGEST_EXIT_WAIT_NS UINT64_C(10000000000)
 
-/* In the order that their hooks run. Detaching comes last, because CUPTI is gone after it. */
+/* In the order that their hooks run. A twin is made before its instantiation counts as over. Detaching comes last,
+ * because CUPTI is gone after it. */
 #define WATCHERS(X)                                                                                                    \
     X(sampler_watcher)                                                                                                 \
     X(migrations_watcher)                                                                                              \
+    X(graph_twins_watcher)                                                                                             \
     X(whole_graphs_watcher)                                                                                            \
     X(host_functions_watcher)                                                                                          \
     X(policies_watcher)                                                                                                \
@@ -64,25 +66,31 @@ static bool wait_until(sem_t *semaphore, uint64_t until_ns) {
     return result == 0;
 }
 
+/* False once CUPTI has left the process. */
+static bool flush_source(bool capture_over, bool finishing) {
+    if (!detach_hold()) return false;
+    call_source->flush(finishing);
+    if (finishing) detach_forbid();
+    else if (capture_over && launched && !races_are_on() && call_source == &cupti_source) detach_allow();
+    detach_release();
+    return true;
+}
+
 static void *flush_until_finished(void *unused) {
     bool stopping = false;
     calls_ignore(true);
     for (;;) {
         if (!spool_is_open()) capture_end(); /* the disk is full: the program goes on at full speed */
         uint64_t due_ns = capture_on_time(), next_ns = now_ns() + FLUSH_PERIOD_NS;
-        /* Read before the wait, in which other threads' last callbacks end. */
-        bool over = capture_is_over() && !stopwatch_is_running();
+        bool over = capture_is_over(); /* read before the wait, in which other threads' last callbacks end */
         bool finishing = wait_until(&finish_asked, due_ns < next_ns ? due_ns : next_ns);
-        stopping = over && !finishing && stop_is_asked();
+        bool timed = over && !stopwatch_is_running();
+        stopping = timed && !finishing && stop_is_asked();
         /* The last steps may still be queued. A wait would break a stream capture that is under way. */
         if (stopping && !calls_any_capturing()) resources_drain();
         finishing |= stopping;
-        if (!detach_hold()) break;
-        call_source->flush(finishing);
-        if (finishing) detach_forbid();
-        else if (over && launched && !races_are_on() && call_source == &cupti_source) detach_allow();
-        detach_release();
-        if (finishing) break;
+        bool attached = flush_source(over, finishing);
+        if (finishing || (timed && !attached)) break;
         TELL_WATCHERS(on_tick);
         spool_flush();
     }

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from overlapcheck.trace.kinds import CallKind, Lack, OpKind
@@ -19,6 +18,7 @@ from overlapcheck.tracer.cupti.host import host_notices, host_tables
 from overlapcheck.tracer.cupti.ranks import rank_of, recorded_collectives
 from overlapcheck.tracer.cupti.spool import Record, Spool, Status
 from overlapcheck.tracer.cupti.stacks import Stacks, lend_backward_sites, resolve_stacks
+from overlapcheck.tracer.cupti.whole_graphs import placement_notices, with_placed_nodes
 from overlapcheck.tracer.steps.decode import step_ranges
 
 SOURCE = "cupti recorder"
@@ -27,8 +27,6 @@ _MAKES_WORK = [CallKind.LAUNCH, CallKind.GRAPH_LAUNCH, CallKind.COPY_ASYNC, Call
 _VARIABLES = ("CUDA_LAUNCH_BLOCKING", "CUDA_DEVICE_MAX_CONNECTIONS")
 _TORCH_PROFILER = re.compile(r"torch/(profiler/profiler\.py:|autograd/profiler\.py:profile\.)")
 _FIRST_TIME_NS = 1000
-_USUAL_KERNEL_NS, _MOST_KERNELS_COUNTED = 10_000, 1000
-"""For guessing a whole graph's kernels. It only has to outweigh start-up, and each one counted takes memory."""
 
 
 def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | None = None) -> Trace:
@@ -42,7 +40,7 @@ def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | 
         calls = tables.calls_table(spool, stacks.site_of_stack[index])
         calls = lend_backward_sites(calls, stacks.in_autograd(index))
         ops = tables.ops_table(spool, calls).filter(pl.col("name") != memory.PROBE_KERNEL)
-        ops = with_capture_sites(ops, spool, stacks, index)
+        ops = with_placed_nodes(with_capture_sites(ops, spool, stacks, index), spool, calls)
         unchecked += _unchecked_submissions(spool, calls, ops) if spool.noted("races") else 0
         for name, table in _process_tables(spool, calls, ops, stacks.site_of_stack[index], device_of_uuid).items():
             parts[name].append(conform(table.with_columns(pid=spool.pid), TABLES[name]))
@@ -65,7 +63,7 @@ def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | 
         race_pass=any(spool.noted("races") for spool in all_spools),
         rank=next(iter(ranks))[0] if len(ranks) == 1 else None,
         world_size=max((size for _, size in ranks if size), default=None),
-        notices=_notices(all_spools, stacks, has_work=not trace.ops.is_empty()),
+        notices=(*_notices(all_spools, stacks, has_work=not trace.ops.is_empty()), *placement_notices(trace)),
     )
     return dataclasses.replace(trace, info=info)
 
@@ -129,13 +127,9 @@ def _steps(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, folder: Path) -
     boundaries = spool.tables[Record.BOUNDARY].filter(pl.col("time_ns") <= lost_from_ns)
     if boundaries.is_empty():
         return None
-    # A step is chosen by its share of the operations, so a whole graph counts as the kernels that it may hold.
-    kernels = pl.when(pl.col("kind") == OpKind.GRAPH).then((pl.col("end_ns") - pl.col("start_ns")) // _USUAL_KERNEL_NS)
-    counted = ops.select("correlation", count=kernels.fill_null(1).clip(1, _MOST_KERNELS_COUNTED))
-    counted = counted.join(calls.select("correlation", "start_ns"), "correlation")
-    submitted_ns = np.repeat(counted["start_ns"].to_numpy(), counted["count"].to_numpy())
+    submitted_ns = ops.select("correlation").join(calls.select("correlation", "start_ns"), "correlation")["start_ns"]
     markers = [(note.number, note.text) for note in spool.noted("marker")]
-    return step_ranges(boundaries, markers, submitted_ns, folder)
+    return step_ranges(boundaries, markers, submitted_ns.to_numpy(), folder)
 
 
 def _first_lost_call_ns(calls: pl.DataFrame, ops: pl.DataFrame) -> int | None:

@@ -76,7 +76,7 @@ def cupti_environment(
         "OVERLAPCHECK_STEPS": str(_OBSERVER),
         "OVERLAPCHECK_STEP_AT": capture.step_at or "",
         "OVERLAPCHECK_STOP": str(folder) if capture.stop else "",
-        "OVERLAPCHECK_WHOLE_GRAPHS": "1" if capture.whole_graphs and not races else "",
+        "OVERLAPCHECK_WHOLE_GRAPHS": "" if capture.graph_nodes or races else "1",
     }
 
 

@@ -45,6 +45,7 @@ class Record(IntEnum):
     NCCL = 19
     GRAPH_NODE = 20
     GRAPH_EDGE = 21
+    GRAPH_LAUNCH = 22
 
 
 def _layout(*groups: str) -> np.dtype[np.void]:
@@ -86,6 +87,7 @@ LAYOUTS = {
         "u8 graph_node",
     ),
     Record.GRAPH_NODE: _layout("u8 id original", "i8 time_ns", "u8 stack", "u4 tid"),
+    Record.GRAPH_LAUNCH: _layout("u4 correlation graph"),
     Record.OVERHEAD: _layout("i8 start_ns end_ns", "u8 name", "u4 pthread"),
     Record.NODE: _layout("u8 id parent file function", "i8 position", "u4 native"),
     Record.SAMPLE: _layout("i8 start_ns end_ns", "u8 node", "u4 child tid", "u1 state", "b1 holds_gil"),

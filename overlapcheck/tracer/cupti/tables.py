@@ -156,7 +156,7 @@ def overheads_table(spool: Spool) -> pl.DataFrame:
 
 
 def laps_table(spool: Spool) -> pl.DataFrame:
-    """The step in which tracing was switched off is neither traced nor untraced, and is left out."""
+    """The steps from the end of tracing until CUPTI has left are neither traced nor untraced, and are left out."""
     laps = spool.tables[Record.LAP].filter(pl.col("marker") == pl.col("marker").last(), (pl.col("traced") == 0).any())
     laps = laps.select(
         start_ns="time_ns", end_ns=pl.col("time_ns").shift(-1).over("traced"), traced=pl.col("traced") > 0

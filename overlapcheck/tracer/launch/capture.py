@@ -32,8 +32,8 @@ class Capture:
     """FILE:LINE or FUNCTION in a Python program, where each step begins."""
     stop: bool = False
     """End the program once the capture is over."""
-    whole_graphs: bool = False
-    """Time each launch of a graph as one operation, and not node by node."""
+    graph_nodes: bool = False
+    """Time every launch of a graph node by node. Otherwise the later launches of a short graph are timed whole."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.delay_s < math.inf:

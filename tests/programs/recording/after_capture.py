@@ -82,6 +82,24 @@ def driver_threads():
         until_detached(step)
 
 
+def never_waits():
+    """The stopwatch is still running, so CUPTI leaves at a launch."""
+    start()
+
+    def step():
+        assert cuda.cuLaunchKernel(kernel, 7, 1, 1, 32, 1, 1, 0, None, None, None) == 0
+
+    captured(lambda: [step() for _ in range(5)])
+    until_detached(step)
+
+
+def timed_again():
+    start()
+    step = driver_step(7)
+    captured(step)
+    until_detached(lambda: captured(step))
+
+
 def never_idle():
     """For the fake driver, where every event is unfinished while the variable is set."""
     start()
@@ -139,6 +157,22 @@ def torch_threads():
     with in_threads(training_step(), training_step()):
         captured(step)
         until_detached(step)
+
+
+def torch_never_waits():
+    """CUPTI leaves at a launch: of the main thread, the backward pass's or a third."""
+    import torch
+
+    def unwaited_step():
+        model, batch = torch.nn.Linear(512, 512).cuda(), torch.ones(64, 512, device="cuda")
+        model(batch).sum().backward()
+        return lambda: model(batch).sum().backward()
+
+    step = unwaited_step()
+    with in_threads(unwaited_step()):
+        captured(step)
+        until_detached(step)
+    torch.cuda.synchronize()
 
 
 def graph_step():

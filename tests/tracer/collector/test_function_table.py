@@ -21,7 +21,7 @@ HARMLESS = re.compile(
     r"""
     Get|Query|IsCapturing|ExchangeStreamCaptureMode|UpdateCaptureDependencies  # they only ask, or shape a graph
     | ^cuGraph(?!Exec|Launch)  # a graph is read when it is instantiated
-    | ^cuGraphExec(Host|Event|ExternalSem|BatchMemOp)  # such nodes lift every guard, whatever their parameters
+    | ^cuGraphExec.*Set  # the collector knows these by this pattern
     | ^cuMem(Prefetch|Discard|MapArray)|AttachMem  # they move pages, and change no byte that a program may rely on
     | AsyncNotification|Coredump|Logs|Cig  # the driver's own messages, and sharing with a graphics queue
     | ^cu64|^cuD3D|^cuEGL|^cuGL  # 32-bit and graphics interfaces

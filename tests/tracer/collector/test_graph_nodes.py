@@ -13,10 +13,3 @@ def test_a_node_keeps_its_line_through_clones_made_before_the_capture(fake_gpu):
     trace = record_program([sys.executable, str(PROGRAMS / "graph_nodes.py")], options).trace
     code = trace.sites["code"].gather(trace.ops["capture_site"])
     assert [line and line.split("# ")[-1] for line in code] == ["first", "second", None]
-
-
-def test_a_whole_graph_is_one_operation_and_only_inside_the_capture(fake_gpu):
-    options = RecordOptions(capture=Capture(profiler_api=True, whole_graphs=True))
-    trace = record_program([sys.executable, str(PROGRAMS / "graph_nodes.py")], options).trace
-    assert trace.ops["kind"].to_list() == ["graph", "kernel"]
-    assert (trace.ops["name"][0], trace.calls["name"][trace.ops["call"][0]]) == ("Graph 3", "cuGraphLaunch")

@@ -18,14 +18,15 @@
     X(cuCtxSynchronize) X(cuStreamGetCtx) X(cuStreamGetFlags) X(cuStreamGetPriority) X(cuStreamGetAttribute)       \
     X(cuStreamIsCapturing) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuEventDestroy_v2)                  \
     X(cuPointerGetAttribute) X(cuPointerGetAttributes) X(cuMemAlloc_v2) X(cuMemHostAlloc) X(cuModuleLoad)          \
-    X(cuModuleGetFunction) X(cuLaunchKernel)
+    X(cuModuleGetFunction) X(cuLaunchKernel) X(cuStreamWaitEvent)
 
 /* Null where the driver lacks them. */
 #define OPTIONAL_DRIVER_FUNCTIONS(X)                                                                               \
     X(cuCtxRecordEvent) X(cuFuncGetParamInfo) X(cuKernelGetParamInfo) X(cuMemGetAccess) X(cuGraphGetNodes)         \
     X(cuGraphNodeGetType) X(cuGraphKernelNodeGetParams_v2) X(cuGraphMemcpyNodeGetParams)                           \
     X(cuGraphMemsetNodeGetParams) X(cuGraphChildGraphNodeGetGraph) X(cuGraphGetEdges_v2)                           \
-    X(cuStreamGetCaptureInfo_v3) X(cuFuncGetName) X(cuKernelGetName) X(cuMemGetAddressRange_v2)
+    X(cuStreamGetCaptureInfo_v3) X(cuFuncGetName) X(cuKernelGetName) X(cuMemGetAddressRange_v2)                    \
+    X(cuGraphInstantiateWithFlags) X(cuGraphExecGetFlags) X(cuGraphExecDestroy)
 
 /* For the Sanitizer API's route, which fails without them. */
 #define OBSERVING_DRIVER_FUNCTIONS(X)                                                                              \

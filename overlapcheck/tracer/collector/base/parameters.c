@@ -3,6 +3,12 @@
 #include "base/libraries.h"
 #include "base/spool.h"
 
+const char *parameters_kernel_name(void *handle) {
+    const char *name = NULL;
+    if (!handle || !driver.cuFuncGetName) return NULL;
+    return driver.cuFuncGetName(&name, handle) && driver.cuKernelGetName(&name, handle) ? NULL : name;
+}
+
 /* Each query refuses the other kind of handle. */
 ParameterQuery *parameters_query(void *handle) {
     ParameterQuery *queries[] = {(ParameterQuery *)driver.cuFuncGetParamInfo,

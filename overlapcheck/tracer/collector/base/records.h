@@ -138,6 +138,11 @@ typedef struct {
     uint32_t tid, unused;
 } GraphNodeRecord;
 
+/* Launches with one number ran the same nodes. Some were timed node by node, and the others whole. */
+typedef struct {
+    uint32_t correlation, graph;
+} GraphLaunchRecord;
+
 typedef struct {
     uint64_t start_ns, end_ns, name;
     uint32_t pthread, unused;
@@ -264,7 +269,8 @@ typedef struct {
     X(LAP, LapRecord, 16)                                                                                              \
     X(NCCL, NcclRecord, 56)                                                                                            \
     X(GRAPH_NODE, GraphNodeRecord, 40)                                                                                 \
-    X(GRAPH_EDGE, GraphEdgeRecord, 12)
+    X(GRAPH_EDGE, GraphEdgeRecord, 12)                                                                                 \
+    X(GRAPH_LAUNCH, GraphLaunchRecord, 8)
 
 #define RECORD_NUMBER(name, structure, bytes) RECORD_##name,
 typedef enum { RECORD_TEXT, RECORDS(RECORD_NUMBER) RECORD_TYPES } RecordType;

@@ -126,14 +126,8 @@ Kernel arguments_of_launch(const Call *call) {
                     hash_bytes(&extended->config->gridDimX, sizes_bytes)};
 }
 
-const char *arguments_kernel_name(const Kernel *kernel) {
-    const char *name = NULL;
-    if (!kernel->handle || !driver.cuFuncGetName) return NULL;
-    return driver.cuFuncGetName(&name, kernel->handle) && driver.cuKernelGetName(&name, kernel->handle) ? NULL : name;
-}
-
 bool arguments_kernel_communicates(const Kernel *kernel) {
-    const char *name = arguments_kernel_name(kernel);
+    const char *name = parameters_kernel_name(kernel->handle);
     return name && (strstr(name, "ncclDevKernel") || strstr(name, "ncclKernel") || strstr(name, "ncclSym"));
 }
 

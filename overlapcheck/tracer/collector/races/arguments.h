@@ -16,8 +16,6 @@ typedef struct {
 } Pointers;
 
 Kernel arguments_of_launch(const Call *call);
-/* Null if the driver does not say. */
-const char *arguments_kernel_name(const Kernel *kernel);
 /* NCCL starts a kernel's network transfers only after its launch has returned, so nothing may wait for it before. */
 bool arguments_kernel_communicates(const Kernel *kernel);
 /* All the arguments, laid out as the kernel gets them, for the caller to free. Null if they cannot be read. */

@@ -4,6 +4,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "base/parameters.h"
 #include "base/spool.h"
 #include "races/modules.h"
 
@@ -101,7 +102,7 @@ static bool read_kernel(Node *node, GraphNodes *graph) {
     CUDA_KERNEL_NODE_PARAMS given = {0};
     if (driver.cuGraphKernelNodeGetParams_v2(node->handle, &given)) return false;
     Kernel kernel = {given.func ? (void *)given.func : given.kern, given.kernelParams, given.extra, 0};
-    const char *name = arguments_kernel_name(&kernel);
+    const char *name = parameters_kernel_name(kernel.handle);
     node->name = spool_text(name);
     node->shape = graph_nodes_shape(name, (uint32_t[]){given.gridDimX, given.gridDimY, given.gridDimZ});
     bool patched = sanitizer_is_loaded() && modules_is_patched(modules_of_kernel(kernel.handle));

@@ -163,8 +163,7 @@ static void promise_zeroed_buffers(uint8_t zeroed) {
 
 bool activities_attach(void) {
     return cupti_succeeded(cupti.cuptiActivityRegisterTimestampCallback(read_clock), "setting CUPTI's clock") &&
-           cupti_succeeded(cupti.cuptiActivityRegisterCallbacks(lend_buffer, take_buffer), "giving CUPTI buffers") &&
-           whole_graphs_attach();
+           cupti_succeeded(cupti.cuptiActivityRegisterCallbacks(lend_buffer, take_buffer), "giving CUPTI buffers");
 }
 
 static void switch_migrations(void) {

@@ -22,12 +22,12 @@ static __thread Thread this_thread;
 
 static void enter(Call *call, const Callback *callback) {
     *call = (Call){callback->function, callback->parameters, callback->context, recording, .record.stream = NO_STREAM};
+    call->record.correlation = callback->correlation;
     TELL_WATCHERS(before_call, call);
     if (!call->recorded) return;
     uint64_t name = atomic_load_explicit(callback->name_id, memory_order_relaxed);
     if (!name) *callback->name_id = name = spool_text(callback->name);
     call->record.name = name;
-    call->record.correlation = callback->correlation;
     call->record.context = callback->context_id;
     call_read_arguments(call);
     TELL_WATCHERS(on_enter, call);

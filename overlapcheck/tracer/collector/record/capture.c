@@ -60,7 +60,7 @@ static void end(void) {
 
 /* The program is in the middle of its loop, so its next steps show what the last ones would have taken. */
 static void end_as_planned(void) {
-    if (phase == ON) stopwatch_time_untraced_steps();
+    if (phase == ON) stopwatch_await_detaching();
     end();
 }
 

@@ -78,6 +78,7 @@ static bool attach(bool for_races) {
         name_ids[id] = 0;
     }
     cupti_source_watch(function_is_always_watched);
+    cupti.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
     watch_graph_nodes(!for_races);
     if (activities_attach()) return true;
     detach();
@@ -92,7 +93,6 @@ static void switch_callbacks(bool on) {
         if (runtime_watched[id]) cupti.cuptiEnableCallback(on, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API, id);
     }
     cupti.cuptiEnableCallback(on, subscriber, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING);
-    cupti.cuptiEnableCallback(on, subscriber, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
     calls_forget_unfinished();
 }
 

@@ -1,6 +1,6 @@
 /* cuptiFinalize is safe only in an exit callback, and it waits for the GPU. A wait that the program did not ask for
- * could deadlock it or break a stream capture, so CUPTI leaves only when one of the program's own waits has ended
- * and the GPU is seen to be idle. In any doubt it stays. */
+ * could deadlock it or break a stream capture, so CUPTI leaves only at the end of one of the program's own waits or
+ * launches, when the GPU is seen to be idle. In any doubt it stays. */
 #include "record/detach.h"
 
 #include <pthread.h>
@@ -13,6 +13,7 @@
 #include "record/activities.h"
 #include "record/cupti_source.h"
 #include "record/resources.h"
+#include "record/stopwatch.h"
 
 enum { CUPTI_12_6 = 24 }; /* earlier versions have known crashes on detaching */
 enum { POLL_US = 100 };
@@ -24,10 +25,14 @@ static const char *const WAITS[] = {"cuCtxSynchronize", "cuStreamSynchronize", "
 
 typedef enum { NOT_YET, ALLOWED, FORBIDDEN, DETACHED } Stage;
 
+typedef struct {
+    uint64_t pause_ns;
+    _Atomic uint64_t next_ns; /* the greatest value while a thread is trying */
+} Tries;
+
 static pthread_mutex_t hold = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic Stage stage;
-static uint64_t pause_ns = FIRST_PAUSE_NS;
-static _Atomic uint64_t next_try_ns; /* the greatest value while a thread is trying */
+static Tries after_waits = {FIRST_PAUSE_NS, 0}, after_launches = {FIRST_PAUSE_NS, 0};
 static atomic_bool has_graphs, has_managed_memory;
 
 static bool is_wait(const Function *function) {
@@ -35,6 +40,11 @@ static bool is_wait(const Function *function) {
         if (strncmp(function->name, WAITS[i], strlen(WAITS[i])) == 0) return true;
     return false;
 }
+
+static bool is_wait_or_launch(const Function *function) { return is_wait(function) || role_launches(function->role); }
+
+/* A graph that CUPTI has traced faults on its next launch once CUPTI has gone. */
+static bool has_obstacles(void) { return has_graphs || has_managed_memory; }
 
 static bool can_detach(void) {
     uint32_t version = 0;
@@ -54,13 +64,14 @@ void detach_release(void) { pthread_mutex_unlock(&hold); }
 void detach_allow(void) {
     if (stage != NOT_YET) return;
     stage = can_detach() ? ALLOWED : FORBIDDEN;
-    if (stage == ALLOWED) cupti_source_watch(is_wait);
+    if (stage == FORBIDDEN || has_obstacles()) return stopwatch_cancel();
+    /* A loop that never waits is tried at its launches, but only for the stopwatch's sake, since most tries fail. */
+    cupti_source_watch(stopwatch_is_running() ? is_wait_or_launch : is_wait);
 }
 
 void detach_forbid(void) { stage = FORBIDDEN; }
 
-/* A graph that CUPTI has traced faults on its next launch once CUPTI has gone. */
-static bool is_safe(CUcontext context) { return !has_graphs && !has_managed_memory && resources_only_context(context); }
+static bool is_safe(CUcontext context) { return !has_obstacles() && resources_only_context(context); }
 
 /* Unlike a wait, this gives up on work that needs the calling thread to go on. */
 static bool becomes_idle(CUcontext context) {
@@ -82,8 +93,11 @@ static void detach(CUcontext context) {
     if (pthread_mutex_trylock(&hold) == 0) {
         if (stage == ALLOWED && is_safe(context)) {
             activities_flush(true);
+            spool_flush(); /* the trace is safe, whatever comes of this */
             spool_note("detached", NULL, cupti.cuptiFinalize());
+            spool_flush();
             stage = DETACHED;
+            stopwatch_on_detached();
         }
         pthread_mutex_unlock(&hold);
     }
@@ -96,14 +110,19 @@ static void note_obstacles(const Call *call) {
     if (role == ROLE_BEGIN_CAPTURE || role == ROLE_INSTANTIATE) has_graphs = true;
 }
 
+static Tries *tries_after(const Function *function) {
+    if (role_launches(function->role)) return stopwatch_is_running() ? &after_launches : NULL;
+    return is_wait(function) ? &after_waits : NULL;
+}
+
 static void try_to_detach(const Call *call) {
-    CUresult result = call->record.result;
-    if (stage != ALLOWED || result != CUDA_SUCCESS || !is_wait(call->function) || !is_safe(call->context)) return;
-    uint64_t due_ns = next_try_ns;
-    if (now_ns() < due_ns || !atomic_compare_exchange_strong(&next_try_ns, &due_ns, UINT64_MAX)) return;
+    Tries *tries = stage == ALLOWED && call->record.result == CUDA_SUCCESS ? tries_after(call->function) : NULL;
+    if (!tries || !is_safe(call->context)) return;
+    uint64_t due_ns = tries->next_ns;
+    if (now_ns() < due_ns || !atomic_compare_exchange_strong(&tries->next_ns, &due_ns, UINT64_MAX)) return;
     if (becomes_idle(call->context)) detach(call->context);
-    if (pause_ns < LONGEST_PAUSE_NS) pause_ns *= 2;
-    next_try_ns = now_ns() + pause_ns;
+    if (tries->pause_ns < LONGEST_PAUSE_NS) tries->pause_ns *= 2;
+    tries->next_ns = now_ns() + tries->pause_ns;
 }
 
 const Watcher detach_watcher = {.before_call = note_obstacles, .after_call = try_to_detach};

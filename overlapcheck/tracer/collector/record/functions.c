@@ -174,16 +174,9 @@ static const Function FUNCTIONS[] = {
     IS(cuGraphInstantiateWithParams, ROLE_INSTANTIATE),
     FOR_RACES(cuTexObjectCreate, ROLE_PLAIN),
     FOR_RACES(cuSurfObjectCreate, ROLE_PLAIN),
-    FOR_RACES(cuGraphExecUpdate, ROLE_UPDATE_GRAPH),
-    FOR_RACES(cuGraphExecUpdate_v2, ROLE_UPDATE_GRAPH),
-    FOR_RACES(cuGraphExecDestroy, ROLE_DESTROY_GRAPH),
-    FOR_RACES(cuGraphExecNodeSetParams, ROLE_CHANGE_GRAPH),
-    FOR_RACES(cuGraphExecKernelNodeSetParams, ROLE_CHANGE_GRAPH),
-    FOR_RACES(cuGraphExecKernelNodeSetParams_v2, ROLE_CHANGE_GRAPH),
-    FOR_RACES(cuGraphExecMemcpyNodeSetParams, ROLE_CHANGE_GRAPH),
-    FOR_RACES(cuGraphExecMemsetNodeSetParams, ROLE_CHANGE_GRAPH),
-    FOR_RACES(cuGraphExecChildGraphNodeSetParams, ROLE_CHANGE_GRAPH),
-    FOR_RACES(cuGraphNodeSetEnabled, ROLE_CHANGE_GRAPH),
+    IS(cuGraphExecUpdate, ROLE_UPDATE_GRAPH),
+    IS(cuGraphExecUpdate_v2, ROLE_UPDATE_GRAPH),
+    IS(cuGraphExecDestroy, ROLE_DESTROY_GRAPH),
 
     ON(cuStreamSetAttribute, ROLE_STREAM_ATTRIBUTE, hStream),
     ON(cuStreamCopyAttributes, ROLE_COPY_ATTRIBUTES, dstStream),
@@ -246,6 +239,12 @@ static bool starts_with_any(const char *name, const char *const *prefixes, size_
     return false;
 }
 
+/* Each takes the executable graph first. */
+static bool changes_a_graph(const char *name) {
+    bool sets = strncmp(name, "cuGraphExec", strlen("cuGraphExec")) == 0 && strstr(name, "Set");
+    return sets || strcmp(name, "cuGraphNodeSetEnabled") == 0;
+}
+
 bool function_describe(const char *name, Function *function) {
     size_t length = strlen(name);
     bool per_thread = length > 5 && (!strcmp(name + length - 5, "_ptsz") || !strcmp(name + length - 5, "_ptds"));
@@ -256,6 +255,7 @@ bool function_describe(const char *name, Function *function) {
         function->per_thread = per_thread;
         return true;
     }
+    if (changes_a_graph(name)) return *function = (Function){name, .role = ROLE_CHANGE_GRAPH}, true;
     if (!starts_with_any(name, DRIVER_PREFIXES, COUNT(DRIVER_PREFIXES))) return false;
     Role role = strstr(name, "GraphInstantiate") ? ROLE_INSTANTIATE : ROLE_PLAIN;
     *function =
@@ -271,6 +271,10 @@ bool function_is_always_watched(const Function *function) {
     switch (function->role) {
     case ROLE_NODE_ATTRIBUTE:
     case ROLE_INSTANTIATE:
+    case ROLE_UPDATE_GRAPH:
+    case ROLE_CHANGE_GRAPH:
+    case ROLE_DESTROY_GRAPH:
+    case ROLE_LAUNCH_GRAPH:
     case ROLE_BEGIN_CAPTURE:
     case ROLE_END_CAPTURE:
     case ROLE_PROFILER_START:

@@ -84,7 +84,7 @@ struct Call {
     const Function *function;
     const void *parameters; /* the function's `_params` structure */
     CUcontext context;
-    bool recorded; /* if not, only the fields above and the result are filled in */
+    bool recorded; /* if not, only the fields above, the correlation and the result are filled in */
     bool has_stream;
     CUstream stream;   /* never null: CU_STREAM_LEGACY or CU_STREAM_PER_THREAD stands for that */
     CallRecord record; /* the end, result, stack, stream id and capture flag are known at exit only */

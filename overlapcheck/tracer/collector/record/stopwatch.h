@@ -1,5 +1,6 @@
-/* Times a program's steps while they are traced, and as many again after the capture, with tracing off. The difference
- * is what recording cost this very program. */
+/* Times a program's steps while they are traced, and at least as many again once CUPTI has left the process. The
+ * difference is what recording cost this very program. Steps in between say little: CUPTI's idle hooks are half of that
+ * cost. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -9,7 +10,10 @@ enum { RANGE_MARKER = 1 << 16 }; /* for the range that --range names; other mark
 /* These three are called under the capture's lock. */
 void stopwatch_reset(void);
 void stopwatch_lap(uint32_t marker, bool traced);
-void stopwatch_time_untraced_steps(void);
+void stopwatch_await_detaching(void);
 
-/* Until this is false, the program is neither stopped nor disturbed by CUPTI's leaving. */
+void stopwatch_on_detached(void);
+/* CUPTI is going to stay. */
+void stopwatch_cancel(void);
+/* Until this is false, the program is not stopped. */
 bool stopwatch_is_running(void);

@@ -1,7 +1,10 @@
-/* CUPTI 13.0 crashes when it times a graph whole that was instantiated while it did not. So this is switched on from
- * before the first graph until the process ends, and the launches outside the capture are dropped here. */
+/* CUPTI 13.0 crashes when it times a graph whole that was instantiated while the switch was off. So every instantiation
+ * turns it on, and if one had to go without, it is never turned on again. It is not moved under another thread's
+ * launch.
+ */
 #include "record/whole_graphs.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,15 +12,65 @@
 #include "base/spool.h"
 #include "record/functions.h"
 
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool allowed;
+static bool is_on;
+static int launching, instantiating;                           /* threads */
+static unsigned era = 1;                                       /* of `launching` */
+static __thread unsigned launching_in_era;                     /* 0 outside a launch */
 static atomic_uint first_recorded = UINT32_MAX, last_recorded; /* correlation ids */
 
-bool whole_graphs_attach(void) {
+static bool attach(void) {
     const char *asked = getenv("OVERLAPCHECK_WHOLE_GRAPHS");
-    if (!asked || !*asked) return true;
-    return cupti_succeeded(cupti.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE), "timing whole graphs");
+    allowed = asked && *asked;
+    return true;
 }
 
-static void note_launch(Call *call) {
+bool whole_graphs_are_allowed(void) { return allowed; }
+
+static void try_to_switch(bool on) {
+    if (on == is_on || launching) return;
+    CUptiResult result = (on ? cupti.cuptiActivityEnable : cupti.cuptiActivityDisable)(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
+    if (result == CUPTI_SUCCESS) is_on = on;
+}
+
+bool whole_graphs_choose(bool wanted) {
+    pthread_mutex_lock(&lock);
+    try_to_switch(wanted && allowed);
+    if (instantiating && !is_on) allowed = false;
+    launching++, launching_in_era = era;
+    bool whole = is_on;
+    pthread_mutex_unlock(&lock);
+    return whole;
+}
+
+static void before_call(const Call *call) {
+    if (call->function->role != ROLE_INSTANTIATE) return;
+    pthread_mutex_lock(&lock);
+    instantiating++;
+    if (allowed) try_to_switch(true);
+    if (!is_on) allowed = false;
+    pthread_mutex_unlock(&lock);
+}
+
+static void after_call(const Call *call) {
+    Role role = call->function->role;
+    if (role != ROLE_INSTANTIATE && role != ROLE_LAUNCH_GRAPH) return;
+    pthread_mutex_lock(&lock);
+    if (role == ROLE_INSTANTIATE) instantiating--;
+    else if (launching_in_era == era) launching--;
+    launching_in_era = 0;
+    pthread_mutex_unlock(&lock);
+}
+
+/* The end of a call that was under way as the capture began is never seen. */
+static void forget_launches(void) {
+    pthread_mutex_lock(&lock);
+    launching = 0, era++;
+    pthread_mutex_unlock(&lock);
+}
+
+static void note_recorded_launch(Call *call) {
     if (call->function->role != ROLE_LAUNCH_GRAPH) return;
     unsigned id = call->record.correlation, first = first_recorded, last = last_recorded;
     while (id < first && !atomic_compare_exchange_weak(&first_recorded, &first, id)) {}
@@ -42,4 +95,10 @@ bool whole_graphs_convert(const CUpti_Activity *activity, OpRecord *op) {
     return true;
 }
 
-const Watcher whole_graphs_watcher = {.on_enter = note_launch};
+const Watcher whole_graphs_watcher = {
+    .attach = attach,
+    .on_start = forget_launches,
+    .on_enter = note_recorded_launch,
+    .before_call = before_call,
+    .after_call = after_call,
+};

@@ -1,9 +1,16 @@
-/* Times each launch of a graph as one operation, which costs a tenth of what timing its nodes does. */
+/* CUPTI times a graph's launch either node by node or as a whole, by one switch for the whole process. */
 #pragma once
-#include "base/libraries.h"
+#include <cupti.h>
+#include <stdbool.h>
+
 #include "base/records.h"
 
-/* True unless it was asked for and CUPTI refuses. */
-bool whole_graphs_attach(void);
+/* False in a process whose launches are all timed node by node. */
+bool whole_graphs_are_allowed(void);
+
+/* Before a launch, and on its thread. Returns whether it will be timed whole, which can differ from `wanted` while
+ * another thread is launching. */
+bool whole_graphs_choose(bool wanted);
+
 /* False for a launch outside the capture. */
 bool whole_graphs_convert(const CUpti_Activity *activity, OpRecord *op);
