@@ -188,7 +188,7 @@ def test_a_short_graph_does_the_same_work_on_its_twin_and_timed_whole(record, ca
 def test_a_graph_with_an_upload_is_always_timed_node_by_node(record):
     needs("torch")
     trace = record(str(PROGRAMS / "graph_replays_torch.py"), "uploading", capture=Capture(profiler_api=True))
-    assert trace.ops.filter(kind="upload").height == 200 and not trace.ops["placed"].any()
+    assert trace.ops.filter(kind="h2d").height == 200 and not trace.ops["placed"].any()
 
 
 def test_the_replays_of_a_graph_are_the_steps_and_its_warm_up_is_not(record):

@@ -19,6 +19,8 @@ enum {
     HEADROOM_BYTES = 32 << 20, /* of the disk, left for the program's own files */
     LONGEST_TEXT = 16384,
     KNOWN_SLOTS = 1 << 17,
+    RECENT_SLOTS = 1 << 11, /* before those, for the ids of each step: a few pages, which stay in the TLB */
+    PREFETCHED_BYTES = 256,
 };
 
 typedef struct {
@@ -32,7 +34,7 @@ static pthread_mutex_t filling_lock = PTHREAD_MUTEX_INITIALIZER, writing_lock = 
 static Buffer filling[RECORD_TYPES], writing[RECORD_TYPES];
 static char path[PATH_MAX];
 static uint64_t file_bytes;
-static _Atomic uint64_t known[KNOWN_SLOTS];
+static _Atomic uint64_t known[KNOWN_SLOTS], recent[RECENT_SLOTS];
 
 void spool_open(const char *folder) {
     snprintf(path, sizeof path, "%s/%020llu-%d.spool", folder, (unsigned long long)now_ns(), getpid());
@@ -70,6 +72,9 @@ static void append(RecordType type, size_t record_bytes, const void *head, size_
         memcpy(buffer->data + buffer->bytes, head, head_bytes);
         if (tail_bytes) memcpy(buffer->data + buffer->bytes + head_bytes, tail, tail_bytes);
         buffer->bytes = needed;
+        /* The flusher's core has these lines, and unlocking would wait for the next record to reach them. */
+        for (size_t at = needed; at < needed + PREFETCHED_BYTES && at < buffer->capacity; at += 64)
+            __builtin_prefetch(buffer->data + at, 1);
     }
     pthread_mutex_unlock(&filling_lock);
     if (needed > BACKLOG_BYTES) spool_flush();
@@ -156,6 +161,9 @@ void spool_mark_complete(void) { flush(true); }
 
 bool spool_first_use(uint64_t id) {
     uint64_t mark = id + spool_generation;
+    _Atomic uint64_t *latest = &recent[(id >> 40) % RECENT_SLOTS];
+    if (atomic_load_explicit(latest, memory_order_relaxed) == mark) return false;
+    atomic_store_explicit(latest, mark, memory_order_relaxed);
     _Atomic uint64_t *pair = &known[(id >> 20) % (KNOWN_SLOTS / 2) * 2];
     uint64_t newer = atomic_load_explicit(&pair[0], memory_order_relaxed);
     if (newer == mark || atomic_load_explicit(&pair[1], memory_order_relaxed) == mark) return false;

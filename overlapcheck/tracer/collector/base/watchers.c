@@ -11,3 +11,10 @@ bool watchers_attach(void) {
         if ((*each)->attach && !(*each)->attach()) return false;
     return true;
 }
+
+uint32_t watchers_hearing(const Function *function) {
+    uint32_t bits = 0;
+    for (int place = 0; watchers[place]; place++)
+        if (!watchers[place]->hears || watchers[place]->hears(function)) bits |= 1u << place;
+    return bits;
+}

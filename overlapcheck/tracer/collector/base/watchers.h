@@ -7,8 +7,10 @@
 #include <cuda.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
-typedef struct Call Call; /* record/functions.h */
+typedef struct Call Call; /* these two are in record/functions.h */
+typedef struct Function Function;
 
 typedef struct {
     /* Once for each recording, before any call is seen. False stops the recording: write a "failure" note first. */
@@ -22,6 +24,9 @@ typedef struct {
     /* In a forked child, which has none of the parent's threads and may have inherited any lock held. */
     void (*on_fork)(void);
 
+    /* Asked once for each function, after `attach`: whether the next four hooks are for it. Null means all. A real step
+     * leaves the caches cold, so even a hook that returns at once slows each launch. */
+    bool (*hears)(const Function *function);
     /* Around each recorded call, outside its measured time. The hook's own driver calls are not recorded. */
     void (*on_enter)(Call *call);
     void (*on_exit)(const Call *call);
@@ -39,6 +44,14 @@ extern const Watcher *const *watchers;
 
 void watchers_register(const Watcher *const *list);
 bool watchers_attach(void);
+/* A bit for each watcher that hears of this function, by its place in the list. */
+uint32_t watchers_hearing(const Function *function);
+
+#define TELL_OF_CALL(hook, call)                                                                                       \
+    do {                                                                                                               \
+        for (uint32_t rest = (call)->function->watchers; rest; rest &= rest - 1)                                       \
+            if (watchers[__builtin_ctz(rest)]->hook) watchers[__builtin_ctz(rest)]->hook(call);                        \
+    } while (0)
 
 #define TELL_WATCHERS(hook, ...)                                                                                       \
     do {                                                                                                               \

@@ -136,4 +136,6 @@ static void write_kernel(const Call *call) {
     launched_name = 0;
 }
 
-const Watcher launched_kernels_watcher = {.on_exit = write_kernel};
+static bool hears(const Function *function) { return (void)function, sanitizer_is_loaded(); }
+
+const Watcher launched_kernels_watcher = {.hears = hears, .on_exit = write_kernel};

@@ -66,9 +66,11 @@ static void forget_context(CUcontext context) {
 static __thread bool entered;
 static __thread bool is_launch; /* and not being captured */
 
+static bool hears(const Function *function) { return races_are_on() && role_concerns_order_or_memory(function->role); }
+
 static void enter(Call *call) {
     Role role = call->function->role;
-    entered = races_are_on() && role_concerns_order_or_memory(role);
+    entered = races_are_on();
     if (!entered) return;
     host_uses_look();
     staging_on_enter(call);
@@ -129,6 +131,7 @@ const Watcher races_watcher = {
     .on_stop = stop,
     .on_finish = finish,
     .on_fork = forget_parent,
+    .hears = hears,
     .on_enter = enter,
     .on_exit = leave,
     .on_context_destroyed = forget_context,

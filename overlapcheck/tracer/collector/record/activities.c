@@ -200,7 +200,7 @@ bool activities_enable(bool on) {
 
 /* Tracing migrations is slow to set up, so programs without managed memory are spared it. */
 static void expect_migrations(const Call *call) {
-    if (!function_allocates_managed(call->function)) return;
+    (void)call;
     pthread_mutex_lock(&switch_lock);
     migrations_expected = true;
     switch_migrations();
@@ -212,4 +212,4 @@ void activities_flush(bool forced) {
     if (forced) note_dropped(NULL, 0);
 }
 
-const Watcher migrations_watcher = {.before_call = expect_migrations};
+const Watcher migrations_watcher = {.hears = function_allocates_managed, .before_call = expect_migrations};

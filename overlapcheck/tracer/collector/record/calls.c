@@ -23,14 +23,14 @@ static __thread Thread this_thread;
 static void enter(Call *call, const Callback *callback) {
     *call = (Call){callback->function, callback->parameters, callback->context, recording, .record.stream = NO_STREAM};
     call->record.correlation = callback->correlation;
-    TELL_WATCHERS(before_call, call);
+    TELL_OF_CALL(before_call, call);
     if (!call->recorded) return;
     uint64_t name = atomic_load_explicit(callback->name_id, memory_order_relaxed);
     if (!name) *callback->name_id = name = spool_text(callback->name);
     call->record.name = name;
     call->record.context = callback->context_id;
     call_read_arguments(call);
-    TELL_WATCHERS(on_enter, call);
+    TELL_OF_CALL(on_enter, call);
     call->record.start_ns = now_ns();
 }
 
@@ -49,7 +49,7 @@ static void write_call(Call *call, CUresult result) {
                  (result == CUDA_ERROR_INVALID_VALUE && call->function->role == ROLE_STREAM_ATTRIBUTE);
     record->captured = valid && is_captured(call);
     if (valid && call->has_stream && !record->captured) resources_identify_stream(call);
-    TELL_WATCHERS(on_exit, call);
+    TELL_OF_CALL(on_exit, call);
     SPOOL(*record);
 }
 
@@ -62,7 +62,7 @@ static void leave(Thread *thread, CUresult result) {
     thread->driver_failed |= result != CUDA_SUCCESS;
     bool ended = result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     if (role == ROLE_END_CAPTURE && ended && capturing_streams > 0) capturing_streams--;
-    TELL_WATCHERS(after_call, call);
+    TELL_OF_CALL(after_call, call);
 }
 
 void calls_on_callback(const Callback *callback) {

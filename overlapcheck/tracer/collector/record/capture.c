@@ -122,9 +122,13 @@ uint64_t capture_on_time(void) {
     return next_ns;
 }
 
+static bool is_profiler_api(const Function *function) {
+    return function->role == ROLE_PROFILER_START || function->role == ROLE_PROFILER_STOP;
+}
+
 static void follow_profiler_api(const Call *call) {
     bool started = call->function->role == ROLE_PROFILER_START;
-    if (!wanted.profiler_api || !(started || call->function->role == ROLE_PROFILER_STOP)) return;
+    if (!wanted.profiler_api) return;
     pthread_mutex_lock(&lock);
     profiler_started = started;
     if (started) apply_time();
@@ -167,4 +171,4 @@ void capture_on_boundary(uint32_t marker, bool is_step, bool begins_step) {
     pthread_mutex_unlock(&lock);
 }
 
-const Watcher profiler_api_watcher = {.after_call = follow_profiler_api};
+const Watcher profiler_api_watcher = {.hears = is_profiler_api, .after_call = follow_profiler_api};

@@ -245,7 +245,7 @@ static bool changes_a_graph(const char *name) {
     return sets || strcmp(name, "cuGraphNodeSetEnabled") == 0;
 }
 
-bool function_describe(const char *name, Function *function) {
+static bool look_up(const char *name, Function *function) {
     size_t length = strlen(name);
     bool per_thread = length > 5 && (!strcmp(name + length - 5, "_ptsz") || !strcmp(name + length - 5, "_ptds"));
     if (per_thread) length -= 5;
@@ -263,6 +263,12 @@ bool function_describe(const char *name, Function *function) {
     return true;
 }
 
+bool function_describe(const char *name, Function *function) {
+    if (!look_up(name, function)) return false;
+    function->watchers = watchers_hearing(function);
+    return true;
+}
+
 bool function_can_fail_in_runtime(const char *name) {
     return starts_with_any(name, RUNTIME_PREFIXES, COUNT(RUNTIME_PREFIXES));
 }
@@ -270,16 +276,11 @@ bool function_can_fail_in_runtime(const char *name) {
 bool function_is_always_watched(const Function *function) {
     switch (function->role) {
     case ROLE_NODE_ATTRIBUTE:
-    case ROLE_INSTANTIATE:
-    case ROLE_UPDATE_GRAPH:
-    case ROLE_CHANGE_GRAPH:
-    case ROLE_DESTROY_GRAPH:
-    case ROLE_LAUNCH_GRAPH:
     case ROLE_BEGIN_CAPTURE:
     case ROLE_END_CAPTURE:
     case ROLE_PROFILER_START:
     case ROLE_PROFILER_STOP: return true;
-    default: return function_allocates_managed(function);
+    default: return function_concerns_a_graph(function) || function_allocates_managed(function);
     }
 }
 

@@ -60,13 +60,16 @@ static inline bool role_concerns_order_or_memory(Role role) { return role >= ROL
 static inline bool role_submits_or_frees(Role role) { return role >= ROLE_FREE; }
 static inline bool role_touches_memory(Role role) { return role >= ROLE_COPY; }
 static inline bool role_launches(Role role) { return role >= ROLE_LAUNCH; }
+static inline bool role_concerns_a_graph(Role role) {
+    return (role >= ROLE_INSTANTIATE && role <= ROLE_DESTROY_GRAPH) || role == ROLE_LAUNCH_GRAPH;
+}
 static inline bool role_runs_host_code(Role role) { return role == ROLE_HOST_FUNCTION || role == ROLE_STREAM_CALLBACK; }
 
 /* 1 + an argument's offset in its function's `_params` structure; 0 if the function has no such argument. */
 typedef uint8_t Position;
 enum { FIRST_ARGUMENT = 1 };
 
-typedef struct {
+struct Function {
     const char *name; /* without _ptsz or _ptds */
     Role role;
     Position stream, event, source, destination;
@@ -77,7 +80,8 @@ typedef struct {
     bool never_waits;      /* a copy that may return before it has filled pageable memory */
     bool races_only;       /* a timing run has no use for it */
     bool per_thread;       /* a null stream is the thread's own default stream */
-} Function;
+    uint32_t watchers;     /* as from `watchers_hearing` */
+};
 
 /* One driver call, from its entry to its exit. */
 struct Call {
@@ -98,6 +102,8 @@ bool function_is_always_watched(const Function *function);
 bool function_can_fail_in_runtime(const char *name);
 
 static inline bool function_allocates_managed(const Function *function) { return function->block == BLOCK_MANAGED; }
+
+static inline bool function_concerns_a_graph(const Function *function) { return role_concerns_a_graph(function->role); }
 
 static inline uint64_t call_argument(const Call *call, Position position) {
     uint64_t value = 0;

@@ -152,8 +152,7 @@ static void after_twin_launch(Graph *graph, CUstream stream) {
 static void before_call(const Call *call) {
     Role role = call->function->role;
     if (role == ROLE_LAUNCH_GRAPH) return before_launch(call);
-    bool ends = role == ROLE_UPDATE_GRAPH || role == ROLE_CHANGE_GRAPH || role == ROLE_DESTROY_GRAPH;
-    Graph *graph = ends ? find((CUgraphExec)call_argument(call, FIRST_ARGUMENT)) : NULL;
+    Graph *graph = role == ROLE_INSTANTIATE ? NULL : find((CUgraphExec)call_argument(call, FIRST_ARGUMENT));
     if (graph) give_up(graph);
     if (!graph || role != ROLE_DESTROY_GRAPH) return;
     destroy_twin(graph); /* no sooner, since destroying may wait for the GPU or break a stream capture */
@@ -177,6 +176,7 @@ static void forget_context(CUcontext context) {
 }
 
 const Watcher graph_twins_watcher = {
+    .hears = function_concerns_a_graph,
     .before_call = before_call,
     .after_call = after_call,
     .on_context_destroyed = forget_context,

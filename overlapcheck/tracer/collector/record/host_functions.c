@@ -31,7 +31,6 @@ static void wrap(Call *call) {
     cuLaunchHostFunc_params *function = (void *)call->parameters;
     cuStreamAddCallback_params *callback = (void *)call->parameters;
     bool is_function = call->function->role == ROLE_HOST_FUNCTION;
-    if (!is_function && call->function->role != ROLE_STREAM_CALLBACK) return;
     /* A graph would run the wrapper again after it has freed its data. */
     if (!(is_function ? (bool)function->fn : (bool)callback->callback) || resources_is_capturing(call->stream)) return;
     Pending *pending = malloc(sizeof *pending);
@@ -49,4 +48,6 @@ static void wrap(Call *call) {
     }
 }
 
-const Watcher host_functions_watcher = {.on_enter = wrap};
+static bool hears(const Function *function) { return role_runs_host_code(function->role); }
+
+const Watcher host_functions_watcher = {.hears = hears, .on_enter = wrap};

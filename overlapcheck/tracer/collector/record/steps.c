@@ -15,7 +15,7 @@
 #include "stacks/pending_calls.h"
 #include "stacks/stacks.h"
 
-enum { PY_FILE_INPUT = 257, KNOWN_STACKS = 1 << 14 };
+enum { PY_FILE_INPUT = 257 };
 /* A look takes some 50 µs. Code that is generated anew in each step would otherwise ask for looks without end. */
 enum { FREE_LOOKS = 4000 };
 enum { PATIENCE_TICKS = 600 }; /* a minute, which is longer than most first steps compile */
@@ -38,7 +38,6 @@ static char *bootstrap_path;
 static void *look; /* the Python function */
 static atomic_bool observing, call_pending, new_stack, saw_step;
 static _Atomic uint32_t launches, stretch, looks_left;
-static _Atomic uint64_t known_stacks[KNOWN_STACKS];
 
 /* An exception that gets this far is the program's own, such as KeyboardInterrupt, and -1 passes it on. */
 static int status_of(void *result) {
@@ -103,14 +102,12 @@ void steps_begin(void) {
 }
 
 static void after_call(const Call *call) {
-    if (!is_launch(call->function) || calls_any_capturing()) return;
+    if (calls_any_capturing()) return;
     /* Only a change matters, so threads may overwrite each other's count. */
     atomic_store_explicit(&launches, atomic_load_explicit(&launches, memory_order_relaxed) + 1, memory_order_relaxed);
     if (!observing) return;
     uint64_t stack = call->recorded ? call->record.stack : stacks_read();
-    _Atomic uint64_t *known = &known_stacks[(stack >> 1) % KNOWN_STACKS];
-    if (atomic_load_explicit(known, memory_order_relaxed) == stack || !looks_left) return;
-    *known = stack;
+    if (!stack || !looks_left || !spool_first_use(hash_step(RECORD_BOUNDARY, stack))) return;
     new_stack = true;
     looks_left--;
     ask_for_look();
@@ -159,4 +156,4 @@ EXPORT Wanted overlapcheck_boundary(int marker, int is_step, int begins_step) {
     return !observing ? WANTED_NO_MORE : capture_counts_boundaries() ? NEEDED_FOR_COUNTING : WANTED;
 }
 
-const Watcher steps_watcher = {.after_call = after_call, .on_tick = on_tick, .on_fork = on_fork};
+const Watcher steps_watcher = {.hears = is_launch, .after_call = after_call, .on_tick = on_tick, .on_fork = on_fork};

@@ -97,6 +97,7 @@ bool whole_graphs_convert(const CUpti_Activity *activity, OpRecord *op) {
 
 const Watcher whole_graphs_watcher = {
     .attach = attach,
+    .hears = function_concerns_a_graph,
     .on_start = forget_launches,
     .on_enter = note_recorded_launch,
     .before_call = before_call,
