@@ -12,6 +12,7 @@ import dataclasses
 import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import accuracy_loops
@@ -30,14 +31,22 @@ HERE = Path(__file__).resolve().parent
 BATCHES = {"pipelines": {}, "blocking": {"CUDA_LAUNCH_BLOCKING": "1"}}  # the slow pipelines share these two processes
 
 
-def slow_players(pipeline: list[str], loop: list[str], loops: list[accuracy_loops.Loop]) -> list[Player]:
-    with_pycuda = [Player(name, [*pipeline, "slow"], True, (), Capture(), added) for name, added in BATCHES.items()]
-    return with_pycuda + [Player(each.name, [*loop, "slow", str(at)], True) for at, each in enumerate(loops)]
+def command(script: str, seed: int, count: int, *more: str) -> list[str]:
+    return [str(HERE / script), str(seed), str(count), *more]
 
 
-def players_alone(pipeline: list[str], loop: list[str], workers: dict[str, int], runs: int) -> list[Player]:
-    with_pycuda = [Player(f"alone{run}", [*pipeline, "fixed"], imports=()) for run in range(runs)]
-    return with_pycuda + [Player(f"alone{runs + run}", [*loop, "alone", json.dumps(workers)]) for run in range(runs)]
+def slow_players(seed: int, pipelines: int, loops: int) -> Iterator[Player]:
+    for name, added in BATCHES.items() if pipelines else ():
+        yield Player(name, command("accuracy_pipelines.py", seed, pipelines, "slow"), True, (), Capture(), added)
+    for at, loop in enumerate(accuracy_loops.generate(seed, loops)):
+        yield Player(loop.name, command("accuracy_loops.py", seed, loops, "slow", str(at)), True)
+
+
+def players_alone(seed: int, pipelines: int, loops: int, workers: dict[str, int], runs: int) -> Iterator[Player]:
+    for run in range(runs if pipelines else 0):
+        yield Player(f"alone{run}", command("accuracy_pipelines.py", seed, pipelines, "fixed"), imports=())
+    for run in range(runs if loops else 0):
+        yield Player(f"alone{runs + run}", command("accuracy_loops.py", seed, loops, "alone", json.dumps(workers)))
 
 
 def advised_workers(recording: Path) -> int:
@@ -50,12 +59,11 @@ def advised_workers(recording: Path) -> int:
 def record(folder: Path, seed: int, pipelines: int, loops: int, runs: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     os.chdir(HERE)
-    pipeline = [str(HERE / "accuracy_pipelines.py"), str(seed), str(pipelines)]
-    loop, drawn = [str(HERE / "accuracy_loops.py"), str(seed), str(loops)], accuracy_loops.generate(seed, loops)
-    play(slow_players(pipeline, loop, drawn), folder)
+    play(list(slow_players(seed, pipelines, loops)), folder)
+    drawn = accuracy_loops.generate(seed, loops)
     loading = [each.name for each in drawn if each.fault == "data-loading"]
     workers = {name: advised_workers(folder / f"{name}.octrace") for name in loading}
-    play(players_alone(pipeline, loop, workers, runs), folder, adds=True)
+    play(list(players_alone(seed, pipelines, loops, workers, runs)), folder, adds=True)
     manifest = {
         "seed": seed,
         "calibrations": {name: dataclasses.asdict(rates) for name, rates in calibrate().items()},

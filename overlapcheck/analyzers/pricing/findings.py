@@ -108,11 +108,11 @@ def extras_of(
 
 def remainders_of(pricer: Pricer, fixes: Sequence[Fix], explained: Sequence[Fix], typical: int) -> Iterator[Finding]:
     """What is left to win once every other finding's edit is in, but for a last resort that would only hide it."""
-    window_ns = pricer.time_ns([])
+    window_ns, planned = pricer.time_ns([]), [fix for fix in explained if fix.lead.role is Role.FIX]
     for fix in fixes:
         saving_ns = pricer.saving_ns(fix, priced_beside(pricer, fix, explained))
         if saving_ns >= tuning.pricing.WARNING_SHARE * window_ns:
-            large = saving_ns >= tuning.pricing.REMAINDER_WARNING_SHARE * window_ns
+            large = saving_ns >= tuning.pricing.REMAINDER_WARNING_SHARE * pricer.time_ns(planned)
             severity = fix.lead.severity if large else Severity.NOTE
             finding = unpriced(fix, pricer.model, typical)
             yield replace(finding, severity=severity, saving_ms=saving_ns / 1e6, saving_is_ceiling=True)

@@ -1,22 +1,20 @@
 """What the profiler added to a recording, as an edit that takes it out again.
 
-The cost is measured where steps were also timed with tracing off, and estimated from the profiler's cost in a loop of
-empty launches otherwise. It is spread over the host's dispatch: the submitting calls, and the short gaps between calls.
+The cost is measured where steps were also timed after CUPTI had left, and otherwise estimated from the profiler's cost
+in a loop of empty launches. It is spread over the host's dispatch: the submitting calls, and the short gaps.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Floats, pick, where
+from overlapcheck.analyzers.base.arrays import Floats, no_indices, pick, where
+from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.replay.laps import slowdown_of
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import CallKind
-from overlapcheck.trace.model import Trace
-
-_MEDIANS_ERROR = 1.86  # over n values, in their median deviation divided by the root of n, if they are normal
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,57 +28,76 @@ class RecorderCost:
         return tuning.recorder.MEASUREMENT_DOUBT_SHARE if self.measured else tuning.recorder.ESTIMATE_DOUBT_SHARE
 
 
+@dataclass(frozen=True, eq=False)
+class _Dispatch:
+    """What lasts longer than dispatch does is the program's own work, such as staging a copy."""
+
+    submitting: CallIds
+    in_call_ns: Floats
+    """For each of those."""
+    gap_ns: Floats
+    """By call."""
+
+    @staticmethod
+    def of(model: Model) -> "_Dispatch":
+        calls, limit_ns = model.calls, model.host.dispatch_limit_ns
+        submitting = model.calls_in_window((calls.op >= 0) & ~model.activity.calls_of(CallKind.GRAPH_LAUNCH))
+        in_call_ns = np.minimum(model.work[model.nodes.entry[submitting]], limit_ns)
+        return _Dispatch(submitting, in_call_ns, np.minimum(model.host.other_ns, limit_ns) * (calls.instance >= 0))
+
+    @property
+    def total_ns(self) -> float:
+        return float(self.gap_ns.sum() + self.in_call_ns.sum())
+
+    def holds_ns(self, cost_ns: float) -> float:
+        return min(cost_ns, tuning.recorder.MOST_DISPATCH_SHARE * self.total_ns)
+
+
 def recorder_cost(model: Model) -> RecorderCost | None:
     """None where the trace does not say what recorded it."""
-    calls, slowed_share = model.calls, _measured_share(model.trace.laps)
-    if slowed_share is None and not model.trace.info.call_overhead_ns:
+    slowdown = slowdown_of(model.trace.laps)
+    if slowdown is None and not model.trace.info.call_overhead_ns:
         return None
-    submitting = model.calls_in_window((calls.op >= 0) & ~model.activity.calls_of(CallKind.GRAPH_LAUNCH))
-    entries = model.nodes.entry[submitting]
-    # What lasts longer than dispatch does is the program's own work, such as staging a copy.
-    gap_ns = np.minimum(model.host.other_ns, model.host.dispatch_limit_ns) * (calls.instance >= 0)
-    in_call_ns = np.minimum(model.work[entries], model.host.dispatch_limit_ns)
-    dispatch_ns = gap_ns.sum() + in_call_ns.sum()
-    graphs, in_graphs_ns = _without_node_timing(model)
-    if slowed_share is None:
-        cost_ns = _estimate_ns(model.trace, len(submitting), dispatch_ns)
+    dispatch = _Dispatch.of(model)
+    estimate_ns = _estimate_ns(model, dispatch.submitting, dispatch.total_ns)
+    in_graphs, in_graphs_ns = _without_node_timing(model)
+    if slowdown is None:
+        in_dispatch_ns, slower_host_ns, paced = dispatch.holds_ns(estimate_ns), 0.0, no_indices()
     else:
-        cost_ns = max(slowed_share * model.instances * model.recorded_steps.median_ns - in_graphs_ns, 0)
-    share = min(cost_ns / max(dispatch_ns, 1), tuning.recorder.MOST_DISPATCH_SHARE)
-    if share * dispatch_ns + in_graphs_ns < tuning.recorder.NEGLIGIBLE_STEP_SHARE * model.recorded_ns:
-        return RecorderCost(None, slowed_share is not None)
-    after_gap, shorter = where(gap_ns > 0), 1 - share * in_call_ns / np.maximum(model.work[entries], 1)
+        compared = model.usual | (not slowdown.of_usual_steps)
+        measured_ns = slowdown.share * model.recorded_steps.elapsed_ns[compared].mean() * model.instances
+        plausible_ns = tuning.recorder.MEASURED_OVER_ESTIMATE_RATIO * estimate_ns if estimate_ns else measured_ns
+        in_dispatch_ns = dispatch.holds_ns(min(measured_ns, plausible_ns))
+        # The rest is the host's own speed, which was lower during the capture than after it.
+        slower_host_ns = max(measured_ns - in_dispatch_ns - in_graphs_ns, 0)
+        paced = where(pick(compared, model.calls.instance, False))
+    if in_dispatch_ns + in_graphs_ns + slower_host_ns < tuning.recorder.NEGLIGIBLE_STEP_SHARE * model.recorded_ns:
+        return RecorderCost(None, slowdown is not None)
+
+    host_ns = model.host.gap_ns[paced].sum() + dispatch.in_call_ns.sum() - in_dispatch_ns
+    pace = 1 - min(slower_host_ns / max(host_ns, 1), tuning.recorder.MOST_SLOWER_HOST_SHARE)
+    share = in_dispatch_ns / max(dispatch.total_ns, 1)
+    entries, after_gap = model.nodes.entry[dispatch.submitting], where(dispatch.gap_ns > 0)
+    from_call_ns = dispatch.in_call_ns * (1 - (1 - share) * pace)
     edit = replace(
-        graphs, scale=(*graphs.scale, (entries, shorter)), cut_host=((after_gap, share * gap_ns[after_gap]),)
+        in_graphs,
+        scale=(*in_graphs.scale, (entries, 1 - from_call_ns / np.maximum(model.work[entries], 1))),
+        cut_host=((after_gap, share * dispatch.gap_ns[after_gap]),),
+        scale_host=((paced, pace),),
     )
-    return RecorderCost(edit, slowed_share is not None)
+    return RecorderCost(edit, slowdown is not None)
 
 
-def _estimate_ns(trace: Trace, submissions: int, dispatch_ns: float) -> float:
-    in_a_loop_ns = trace.info.call_overhead_ns
+def _estimate_ns(model: Model, submitting: CallIds, dispatch_ns: float) -> float:
+    in_a_loop_ns = model.trace.info.call_overhead_ns
     in_proportion_ns = dispatch_ns * in_a_loop_ns / (in_a_loop_ns + tuning.recorder.BARE_LAUNCH_NS)
-    has_python_stacks = trace.sites["file"].str.ends_with(".py").any()
-    least_ratio = tuning.recorder.PYTHON_STACK_RATIO if has_python_stacks else 1
-    warm_ns = in_a_loop_ns * submissions
-    return float(np.clip(in_proportion_ns, least_ratio * warm_ns, tuning.recorder.COLDEST_CALL_RATIO * warm_ns))
-
-
-def _measured_share(laps: pl.DataFrame) -> float | None:
-    """The share of a traced step that the untraced ones did without, if that stands clear of the noise."""
-    traced, untraced = (
-        laps.filter(traced=state).select(pl.col("end_ns") - pl.col("start_ns")).to_series().drop_nulls().to_numpy()
-        for state in (True, False)
-    )
-    if min(len(traced), len(untraced)) < tuning.recorder.FEWEST_LAPS:
-        return None
-    step_ns = float(np.median(traced))
-    added_ns = step_ns - float(np.median(untraced))
-    error_ns = max(np.hypot(_error_ns(traced), _error_ns(untraced)), tuning.recorder.DRIFT_SHARE * step_ns)
-    return added_ns / step_ns if added_ns > tuning.recorder.CLEAR_DIFFERENCE_ERRORS * error_ns else None
-
-
-def _error_ns(times_ns: Floats) -> float:
-    return float(_MEDIANS_ERROR * np.median(np.abs(times_ns - np.median(times_ns))) / np.sqrt(len(times_ns)))
+    least_ns = float(in_a_loop_ns)
+    if model.trace.sites["file"].str.ends_with(".py").any():
+        launches = submitting[model.activity.calls_of(CallKind.LAUNCH)[submitting]]
+        in_launch_ns = float(np.median(model.work[model.nodes.entry[launches]])) if len(launches) else 0
+        least_ns = max(tuning.recorder.PYTHON_STACK_RATIO * least_ns, tuning.recorder.LAUNCH_CALL_RATIO * in_launch_ns)
+    most_ns = tuning.recorder.COLDEST_CALL_RATIO * in_a_loop_ns
+    return float(min(max(in_proportion_ns, least_ns * len(submitting)), most_ns * len(submitting)))
 
 
 def _without_node_timing(model: Model) -> tuple[Edit, float]:

@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.base.phrases import counted
@@ -143,7 +145,8 @@ def _workers_needed(held: HostTime, work_ns: float, spare: int | None) -> int:
     """Enough to stay well ahead of the GPU, which is all that other fixes may leave. More would only take memory."""
     model = held.model
     busy_ns = Intervals.union(model.ops.start, model.ops.end).shared_ns(model.window)
-    rest_ns = max(min(model.window.total_ns - held.total_ns, busy_ns), 1)
+    receipts_ns = held.stretches * tuning.host.BATCH_RECEIPT_NS[Outlook.EXPECTED]
+    rest_ns = max(min(model.window.total_ns - held.total_ns, busy_ns), receipts_ns)
     needed = math.ceil(tuning.host.WORKER_HEADROOM_RATIO * work_ns / rest_ns)
     return min(max(needed, 2), tuning.host.ASSUMED_WORKERS if spare is None else spare)
 
@@ -157,7 +160,9 @@ def _on_workers(
 
     def edit(outlook: Outlook) -> Edit:
         period_ns = work_ns / batches / (count * tuning.host.WORKER_SPEED_RATIO[outlook])
-        supply = TimedEdges.of(entries[:-1], entries[1:], Edge.THREAD, period_ns)
+        # Each counts from the first batch, since the workers build ahead while a step is slow.
+        due_ns = np.arange(batches, dtype=np.float64) * period_ns
+        supply = TimedEdges.of(np.full(batches, entries[0]), entries, Edge.THREAD, due_ns)
         return replace(_received(held, outlook), add=(supply,))
 
     cores = "The machine has a free core for each worker." if spare is None else None

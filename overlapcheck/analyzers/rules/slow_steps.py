@@ -8,7 +8,8 @@ the line that adds most to the slow steps. Time that another finding explains is
 another thread write it. The HTML report opens the slowest step.
 
 **Prediction.** The saving is a ceiling: at each place, a slow step takes what the other steps take there. It stays out
-of the predicted time. It is a warning from a tenth of the time on, or from a quarter where only one step is slow.
+of the predicted time. It is a warning from a tenth of the time that the other fixes leave. One slow step alone must
+hold a quarter of the window.
 """
 
 from collections.abc import Iterator

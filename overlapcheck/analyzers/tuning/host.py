@@ -28,8 +28,9 @@ ASSUMED_WORKERS = 8
 WORKER_SPEED_RATIO = (1.0, 0.8, 0.55)
 """A worker's speed beside the others, over its speed alone: at best, expected, and where pairs share a core."""
 
-BATCH_RECEIPT_NS = (100_000, 300_000, 1_500_000)
-"""What taking a batch from a worker costs the main thread, for its shared memory: at best, expected and at worst."""
+BATCH_RECEIPT_NS = (200_000, 700_000, 1_500_000)
+"""What taking a batch from a worker costs the main thread, for its shared memory: at best, expected and at worst.
+The pinning thread does most of it, but under the interpreter's lock. No loop with workers ran below 0.87 ms a step."""
 
 LIKE_GAPS_RATIO = 4.0
 """Between the same two calls, a gap this many times shorter than the typical one holds other code."""

@@ -15,7 +15,7 @@ SHORTCUT_SHARE = 0.1
 """Of the window. A fix that the others make needless is still shown if it wins this much alone: it may be less work."""
 
 REMAINDER_WARNING_SHARE = 0.1
-"""Of the window. Time with no known cause must be more than others to warn of, since some of it is a busy machine."""
+"""Of what the plan leaves. Time with no known cause must be more than others to warn of: some is a busy machine."""
 
 SHOWN_RANGE_SHARE = 0.01
 """Of the expected value. A narrower range would only repeat it."""

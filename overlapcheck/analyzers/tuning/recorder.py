@@ -6,6 +6,9 @@ are cold in a real step, and it cools the program's. Fitted to transformer and R
 PYTHON_STACK_RATIO = 2.7
 """To the cost in a tight loop, whose stack is one frame deep. On an H100, 1.3 µs there came to 3.2 to 4.0 µs a launch
 in PyCUDA, CuPy and PyTorch programs."""
+LAUNCH_CALL_RATIO = 0.65
+"""To the recorded length of a launch call from Python. It shows the host's speed during the capture, which the tight
+loop may have missed. On five machines, calls of 5.8 to 7.1 µs went with at least 4.2 µs of cost."""
 COLDEST_CALL_RATIO = 5.0
 """To the cost in a tight loop. Where calls are further apart than that explains, the rest is the program's own work."""
 MOST_DISPATCH_SHARE = 0.5
@@ -21,6 +24,12 @@ CLEAR_DIFFERENCE_ERRORS = 2.5
 """Standard errors by which traced steps must be slower for the difference to count. Long steps bury it in noise."""
 DRIFT_SHARE = 0.02
 """The least standard error, as a share of the step. A host's speed drifts by more than steps in a row show."""
+LIKE_SLOW_STEPS_RATIO = 2.0
+"""Between how often steps are slow on the two sides. Within it they are a rhythm; beyond it, one side had an event."""
+MEASURED_OVER_ESTIMATE_RATIO = 1.5
+"""The most that is put down to the recorder itself, as far as `ESTIMATE_DOUBT_SHARE` reaches."""
+MOST_SLOWER_HOST_SHARE = 0.3
+"""Of the host's time. A core whose other hardware thread is busy loses this much; beyond it the program has changed."""
 
 ESTIMATE_DOUBT_SHARE = 0.5
 """Of an estimated cost. nsys added between 23% and 56% to one kind of step."""

@@ -19,6 +19,7 @@ from overlapcheck.tracer.source.sites import Frame
 from overlapcheck.tracer.source.symbols import look_up
 
 _STATES = dict(enumerate([ThreadState.RUNNING, ThreadState.SLEEPING, ThreadState.IO, ThreadState.GIL_WAIT]))
+_NEVER_NS = np.iinfo(np.int64).max
 _REFUSALS = {
     "sampling_refused": "The host was not sampled, so findings cannot say what it ran: {}.",
     "running_refused": "Running threads were not sampled, only waiting ones: {}.",
@@ -33,14 +34,16 @@ def host_tables(
     folder: Path,
     started_s: float | None,
 ) -> dict[str, pl.DataFrame]:
-    """`tables` has the calls and the operations, and `call_stacks` each spool's Python stacks."""
+    """`tables` has the calls, the operations and the ranges, and `call_stacks` each spool's Python stacks."""
     tree = FrameTree(folder, started_s)
     parts: dict[str, list[pl.DataFrame]] = defaultdict(list)
     # A child that calls CUDA is sampled by itself too, and so are its own children. The nearest began last.
     taken = {spool.pid for spool in spools}
     for spool, stacks in reversed(list(zip(spools, call_stacks, strict=True))):
-        calls, ops = (tables[name].filter(pid=spool.pid) for name in ("calls", "ops"))
-        samples = _kept_samples(spool, calls, ops, taken)
+        calls, ops, ranges = (tables[name].filter(pid=spool.pid) for name in ("calls", "ops", "ranges"))
+        # A step that begins by loading its batch does so before the capture's first call.
+        first_ns = int(pl.concat([calls["start_ns"], ranges["start_ns"]]).to_numpy().min(initial=_NEVER_NS))
+        samples = _kept_samples(spool, calls, ops, first_ns, taken)
         nodes = _Nodes(spool, samples["node"], tree, folder)
         samples = samples.with_columns(frame=pl.col("node").replace_strict(nodes.rows, return_dtype=pl.Int32))
         if not spool.noted("python"):  # the driver and CUPTI have threads of their own
@@ -48,7 +51,7 @@ def host_tables(
             samples = samples.filter(is_the_programs | pl.col("tid").is_in(calls["tid"].implode()))
         found = {
             "samples": merged(samples),
-            "collections": _collections(spool, stacks, tree, calls),
+            "collections": _collections(spool, stacks, tree, first_ns, calls),
             "processes": _processes(spool, samples, nodes.in_loader),
         }
         taken.update(samples["pid"].unique())
@@ -61,9 +64,9 @@ def host_notices(spools: Sequence[Spool]) -> list[str]:
     return [_REFUSALS[note.key].format(note.text) for spool in spools for note in spool.notes if note.key in _REFUSALS]
 
 
-def _kept_samples(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, taken: set[int]) -> pl.DataFrame:
+def _kept_samples(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, first_ns: int, taken: set[int]) -> pl.DataFrame:
     submissions = submission_times(calls, ops)
-    first_ns, last_ns = pl.lit(calls["start_ns"].min()), pl.lit(pl.concat([calls["end_ns"], ops["end_ns"]]).max())
+    last_ns = pl.lit(pl.concat([calls["end_ns"], ops["end_ns"]]).max())
     is_own = pl.col("child") == 0
     samples = (
         spool.tables[Record.SAMPLE]
@@ -77,7 +80,7 @@ def _kept_samples(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, taken: s
     )
     # A worker prepares batches ahead of time, so what it does while the GPU is busy matters as much.
     kept = pl.concat([explaining_waits(samples.filter(is_own), submissions, ops), samples.filter(~is_own)])
-    return thinned(kept, np.append(submissions, calls["end_ns"].tail(1)))
+    return thinned(kept, np.r_[first_ns, submissions, calls["end_ns"].tail(1)])
 
 
 class _Nodes:
@@ -125,11 +128,9 @@ def _begins_forked_child(file: str, function: str) -> bool:
 
 
 def _collections(
-    spool: Spool, stacks: Mapping[int, Sequence[Frame]], tree: FrameTree, calls: pl.DataFrame
+    spool: Spool, stacks: Mapping[int, Sequence[Frame]], tree: FrameTree, first_ns: int, calls: pl.DataFrame
 ) -> pl.DataFrame:
-    collections = spool.tables[Record.COLLECTION].filter(
-        pl.col("start_ns").is_between(calls["start_ns"].min(), calls["end_ns"].max())
-    )
+    collections = spool.tables[Record.COLLECTION].filter(pl.col("start_ns").is_between(first_ns, calls["end_ns"].max()))
     rows: dict[int, int | None] = {}
     for stack in collections["stack"].unique(maintain_order=True):
         rows[stack] = None

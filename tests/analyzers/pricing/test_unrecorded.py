@@ -51,6 +51,16 @@ def test_a_python_stack_costs_more_than_a_bare_launch():
     assert added_us(launching(10)) < 2
 
 
+@pins("recorder.LAUNCH_CALL_RATIO")
+def test_slow_launch_calls_show_a_host_that_the_tight_loop_caught_at_a_good_moment():
+    p = Program(call_overhead_ns=1200)
+    for _ in p.steps():
+        for _ in range(50):
+            p.host(0.015), p.kernel(0.001, line=3, not_before=p.now + 7000)
+            p.tables["calls"][-1]["end_ns"] = p.now = p.tables["calls"][-1]["start_ns"] + 7000
+    assert added_us(p) == pytest.approx(4.5, rel=0.1)
+
+
 @pins("recorder.MOST_DISPATCH_SHARE")
 def test_the_profiler_is_never_blamed_for_all_the_hosts_time():
     assert added_us(launching(30, overhead_us=20)) == pytest.approx(15, rel=0.1)
@@ -98,6 +108,42 @@ def test_a_difference_that_drift_explains_is_no_measurement():
 
 def test_a_difference_within_the_scatter_is_no_measurement():
     assert not with_laps(launching(20), [0.7, 1.3] * 4, [0.6, 1.2] * 4).recording_cost_measured
+
+
+@pins("recorder.LIKE_SLOW_STEPS_RATIO")
+def test_slow_steps_count_only_where_both_sides_have_them():
+    def kept_share(untraced_ms):
+        window = with_laps(launching(20), [1.0] * 7 + [9.0], untraced_ms)
+        return window.unrecorded_ms / window.mean_ms
+
+    assert kept_share([0.9] * 9 + [6.9]) == pytest.approx(0.75, abs=0.02)
+    assert kept_share([0.9] * 39 + [6.9]) == pytest.approx(0.9, abs=0.02)
+
+
+def loading_and_launching(untraced_share):
+    """The step as recorded, unrecorded, and with the launches in a graph: 3 ms of other work, and 1 ms of launches."""
+    p = Program(call_overhead_ns=1300)
+    for _ in p.steps():
+        p.host(3)
+        for _ in range(50):
+            p.host(0.018), p.kernel(0.001)
+    with_laps(p, [1.0] * 8, [untraced_share] * 8)
+    window = p.diagnose().window
+    return window.mean_ms, window.unrecorded_ms, window.predicted_unrecorded_ms
+
+
+@pins("recorder.MEASURED_OVER_ESTIMATE_RATIO")
+def test_a_difference_too_large_for_the_recorder_is_the_hosts_own_speed():
+    recorded_ms, unrecorded_ms, in_a_graph_ms = loading_and_launching(0.8)
+    assert unrecorded_ms == pytest.approx(0.8 * recorded_ms, rel=0.01)
+    # The recorder is blamed for a fifth of the 0.8 ms, and all host work shares the rest.
+    assert in_a_graph_ms == pytest.approx(2.57, abs=0.04)
+
+
+@pins("recorder.MOST_SLOWER_HOST_SHARE")
+def test_later_steps_that_do_far_less_are_not_taken_at_their_word():
+    recorded_ms, unrecorded_ms, _ = loading_and_launching(0.2)
+    assert 0.6 < unrecorded_ms / recorded_ms < 0.75
 
 
 def unfixable(p, kernel_ms=0, host_ms=0):

@@ -46,14 +46,22 @@ def test_a_dataset_in_the_main_process_is_named_priced_and_planned():
     assert (raised(diagnosis), place(found), found.fix_id) == ({"data-loading"}, (12, "__getitem__"), 0)
     assert [(frame.line, frame.share) for frame in found.host_frames] == [(12, pytest.approx(1))]
     assert "20.0 ms, once a step" in found.message
-    assert diagnosis.window.predicted_ms == pytest.approx(5.3, rel=0.03)
+    assert diagnosis.window.predicted_ms == pytest.approx(5.7, rel=0.03)
 
 
 @pins("host.WORKER_HEADROOM_RATIO", "host.BATCH_RECEIPT_NS")
 def test_enough_workers_are_advised_and_a_batch_still_has_to_be_received():
     model = model_of(in_the_main_process())
     assert "num_workers=8" in proposals("data-loading", model)[0].remedy.text
-    assert time_ms("data-loading", model) == pytest.approx(5.32, abs=0.1)
+    assert time_ms("data-loading", model) == pytest.approx(5.72, abs=0.1)
+
+
+def test_the_workers_keep_up_with_the_gpu_and_not_just_with_a_slow_host():
+    p = SampledProgram(16)
+    for _ in p.steps(6):
+        p.runs(10, LOOP + NEXT + FETCH + GET_ITEM)
+        p.runs(10, own(30)), p.trains(2)
+    assert "num_workers=10" in only(p).remedy.text
 
 
 @pins("host.WORKER_SPEED_RATIO")

@@ -65,6 +65,16 @@ def test_a_small_share_of_the_time_is_only_a_note():
     assert [severity(loop(lambda p, ms=ms: p.host(ms), every=12, step_ms=5)) for ms in (14, 6)] == ["warning", "note"]
 
 
+def test_a_share_that_is_large_once_the_other_fixes_are_in_is_a_warning():
+    p = Program()
+    for number in p.steps(48):
+        p.upload(4, pageable=True), p.kernel(0.5)
+        p.host(6 * (number % 16 == 3))
+    diagnosis = p.diagnose()
+    assert finding(diagnosis, "slow-steps").saving_ms < 0.1 * diagnosis.window.mean_ms
+    assert severity(p) == "warning"
+
+
 @pins("rules.SLOW_STEP_EXCESS_NS")
 def test_the_schedulers_hiccups_are_not_slow_steps():
     assert [severity(loop(lambda p, ms=ms: p.host(ms), 4, 12, 0.2)) for ms in (4, 1)] == ["warning", None]

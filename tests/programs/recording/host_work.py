@@ -37,6 +37,16 @@ def states():
         launch()  # site: contends
 
 
+def before_the_first_call():
+    import nvtx
+
+    for _ in range(3):
+        with nvtx.annotate("step"):
+            spin(PART_S)  # site: prepares
+            gc.collect()
+            launch()
+
+
 def prepare_batch():
     spin(5 * PART_S)  # site: worker
 

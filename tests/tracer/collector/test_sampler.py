@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from recording_cases import PROGRAMS, PYTHONS, interpreter
 
+from overlapcheck.tracer.launch.capture import Capture
 from overlapcheck.tracer.launch.record import RecordOptions, record_program
 
 pytestmark = pytest.mark.usefixtures("fake_gpu")
@@ -36,6 +37,13 @@ def under(trace, label):
 def mostly(samples, *columns):
     times = samples.group_by(columns).agg(time=(pl.col("end_ns") - pl.col("start_ns")).sum())
     return times.sort("time").row(-1)[:-1]
+
+
+def test_the_first_step_is_sampled_from_its_start_and_not_from_its_first_call():
+    trace = record("before_the_first_call", capture=Capture(range_name="step", skip=1, steps=2))
+    first_call_ns = trace.calls["start_ns"].min()
+    assert under(trace, "prepares")["start_ns"].min() < first_call_ns
+    assert trace.collections["start_ns"].min() < first_call_ns
 
 
 @pytest.mark.parametrize("version", PYTHONS)
