@@ -35,6 +35,7 @@ CUresult cuGraphClone(CUgraph *clone, CUgraph graph) {
 
 CUgraphExec latest_launched;
 int live_executables;
+void (*inside_launch)(void); /* for what another thread does meanwhile */
 
 static void instantiate(CUgraphExec *executable, CUgraph graph) {
     cuGraphClone((CUgraph *)executable, graph);
@@ -49,6 +50,7 @@ static void run_nodes(const cuGraphLaunch_params *given, uint32_t number) {
     for (uintptr_t i = 0; i < graph->count && !kind_on[CUPTI_ACTIVITY_KIND_GRAPH_TRACE]; i++)
         WORK(CUpti_ActivityKernel10, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, given->hStream, .name = "node",
              .graphNodeId = graph->first + i)
+    if (inside_launch) inside_launch();
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {

@@ -114,6 +114,7 @@ def _without_parts_of_slow_steps(pricer: Pricer, proposed: Sequence[Fix]) -> Seq
         for fix in proposed
         if fix.lead.role is Role.FIX
         and not fix.rule.seen_on_host
+        and not fix.rule.last_resort  # its calls may lie in one step, while its graph takes in all of them
         and len(fix.lead.calls)
         and not model.usual[model.calls.instance[fix.lead.calls]].any()
     ]

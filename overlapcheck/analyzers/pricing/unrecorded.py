@@ -43,6 +43,7 @@ def recording_caveats(window: Window) -> Iterator[str]:
     cost = f"{duration(added_ms * 1e6)} ({added_ms / window.unrecorded_ms:.0%})"
     rest = "Headlines and savings leave that out; timelines show the recording."
     if window.recording_cost_measured:
-        yield f"Recording added {cost} to a step, measured against steps with tracing off. {rest}"
+        yield f"Recorded steps took {cost} longer than those after the capture, with tracing off. {rest}"
     else:
-        yield f"Profiling added an estimated {cost}. {rest} `overlapcheck run --steps N` can measure it."
+        doubt = "If it was more, fewer launches win less."
+        yield f"Profiling added an estimated {cost}. {rest} {doubt} `overlapcheck run --steps N` can measure it."

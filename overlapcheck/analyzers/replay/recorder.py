@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Floats, no_indices, pick, where
+from overlapcheck.analyzers.base.arrays import Floats, pick, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.replay.laps import slowdown_of
+from overlapcheck.analyzers.replay.laps import slowed_share
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import CallKind
 
@@ -55,27 +55,18 @@ class _Dispatch:
 
 def recorder_cost(model: Model) -> RecorderCost | None:
     """None where the trace does not say what recorded it."""
-    slowdown = slowdown_of(model.trace.laps)
-    if slowdown is None and not model.trace.info.call_overhead_ns:
+    if model.trace.laps.is_empty() and not model.trace.info.call_overhead_ns:
         return None
     dispatch = _Dispatch.of(model)
     estimate_ns = _estimate_ns(model, dispatch.submitting, dispatch.total_ns)
+    measured = _measured(model, dispatch, estimate_ns)
+    if measured is None and not model.trace.info.call_overhead_ns:
+        return None
+    in_dispatch_ns, pace = measured or (dispatch.holds_ns(estimate_ns), 1.0)
     in_graphs, in_graphs_ns = _without_node_timing(model)
-    if slowdown is None:
-        in_dispatch_ns, slower_host_ns, paced = dispatch.holds_ns(estimate_ns), 0.0, no_indices()
-    else:
-        compared = model.usual | (not slowdown.of_usual_steps)
-        measured_ns = slowdown.share * model.recorded_steps.elapsed_ns[compared].mean() * model.instances
-        plausible_ns = tuning.recorder.MEASURED_OVER_ESTIMATE_RATIO * estimate_ns if estimate_ns else measured_ns
-        in_dispatch_ns = dispatch.holds_ns(min(measured_ns, plausible_ns))
-        # The rest is the host's own speed, which was lower during the capture than after it.
-        slower_host_ns = max(measured_ns - in_dispatch_ns - in_graphs_ns, 0)
-        paced = where(pick(compared, model.calls.instance, False))
-    if in_dispatch_ns + in_graphs_ns + slower_host_ns < tuning.recorder.NEGLIGIBLE_STEP_SHARE * model.recorded_ns:
-        return RecorderCost(None, slowdown is not None)
+    if pace == 1 and in_dispatch_ns + in_graphs_ns < tuning.recorder.NEGLIGIBLE_STEP_SHARE * model.recorded_ns:
+        return RecorderCost(None, measured is not None)
 
-    host_ns = model.host.gap_ns[paced].sum() + dispatch.in_call_ns.sum() - in_dispatch_ns
-    pace = 1 - min(slower_host_ns / max(host_ns, 1), tuning.recorder.MOST_SLOWER_HOST_SHARE)
     share = in_dispatch_ns / max(dispatch.total_ns, 1)
     entries, after_gap = model.nodes.entry[dispatch.submitting], where(dispatch.gap_ns > 0)
     from_call_ns = dispatch.in_call_ns * (1 - (1 - share) * pace)
@@ -83,9 +74,31 @@ def recorder_cost(model: Model) -> RecorderCost | None:
         in_graphs,
         scale=(*in_graphs.scale, (entries, 1 - from_call_ns / np.maximum(model.work[entries], 1))),
         cut_host=((after_gap, share * dispatch.gap_ns[after_gap]),),
-        scale_host=((paced, pace),),
+        scale_host=((_in_usual_steps(model), pace),) if pace < 1 else (),
     )
-    return RecorderCost(edit, slowdown is not None)
+    return RecorderCost(edit, measured is not None)
+
+
+def _measured(model: Model, dispatch: _Dispatch, estimate_ns: float) -> tuple[float, float] | None:
+    """What the recorder added to the dispatch, and the factor for all host time that explains the rest of the laps.
+
+    That rest is the host's own speed, which was lower during the capture than after it.
+    """
+    elapsed_ns, usual = model.recorded_steps.elapsed_ns, model.usual
+    share = slowed_share(model.trace.laps, float(np.median(elapsed_ns)))
+    if share is None:
+        return None
+    added_ns = share * elapsed_ns[usual].mean() * model.instances
+    plausible_ns = tuning.recorder.MEASURED_OVER_ESTIMATE_RATIO * estimate_ns if estimate_ns else added_ns
+    in_dispatch_ns = dispatch.holds_ns(min(added_ns, plausible_ns))
+    between_calls_ns = model.host.gap_ns[_in_usual_steps(model)].sum() / usual.mean()
+    host_ns = between_calls_ns + dispatch.in_call_ns.sum() - in_dispatch_ns
+    slower_share = (added_ns - in_dispatch_ns) / max(host_ns, 1)
+    return (in_dispatch_ns, 1 - slower_share) if slower_share <= tuning.recorder.MOST_SLOWER_HOST_SHARE else None
+
+
+def _in_usual_steps(model: Model) -> CallIds:
+    return where(pick(model.usual, model.calls.instance, False))
 
 
 def _estimate_ns(model: Model, submitting: CallIds, dispatch_ns: float) -> float:
@@ -106,9 +119,11 @@ def _without_node_timing(model: Model) -> tuple[Edit, float]:
     in_graph = model.ops_in_window(pick(model.activity.calls_of(CallKind.GRAPH_LAUNCH), model.ops.call, False))
     if not len(in_graph):
         return Edit(), 0
-    launches, sizes = np.unique(model.ops.call[in_graph], return_counts=True)
+    launches, first_nodes, sizes = np.unique(model.ops.call[in_graph], return_index=True, return_counts=True)
+    timed_whole = model.activity.op_column("placed", 0)[in_graph[first_nodes]] > 0
+    node_ns = np.where(timed_whole, tuning.recorder.WHOLE_GRAPH_NODE_NS, tuning.recorder.GRAPH_NODE_NS)
     spare_ns = np.maximum(calls.end[launches] - calls.start[launches] - model.holds.typical_cost_ns, 0)
-    added_ns = np.minimum(sizes * tuning.recorder.GRAPH_NODE_NS, spare_ns)
+    added_ns = np.minimum(sizes * node_ns, spare_ns)
     entries = nodes.entry[launches]
     in_call_ns = np.minimum(added_ns, model.work[entries])
     after_call_ns = np.zeros(len(nodes))

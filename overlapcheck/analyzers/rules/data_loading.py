@@ -21,6 +21,7 @@ from functools import partial
 import numpy as np
 
 from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.ids import NodeIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.base.phrases import counted
 from overlapcheck.analyzers.host import signatures
@@ -142,11 +143,12 @@ def _set_workers(profile: Profile, count: int) -> str:
 
 
 def _workers_needed(held: HostTime, work_ns: float, spare: int | None) -> int:
-    """Enough to stay well ahead of the GPU, which is all that other fixes may leave. More would only take memory."""
+    """Enough to stay well ahead of what other fixes may leave of the step. More would only take memory."""
     model = held.model
-    busy_ns = Intervals.union(model.ops.start, model.ops.end).shared_ns(model.window)
-    receipts_ns = held.stretches * tuning.host.BATCH_RECEIPT_NS[Outlook.EXPECTED]
-    rest_ns = max(min(model.window.total_ns - held.total_ns, busy_ns), receipts_ns)
+    on_gpu_ns = Intervals.union(model.ops.start, model.ops.end).shared_ns(model.window)
+    beyond_dispatch_ns = np.maximum(model.host.other_ns - model.host.dispatch_limit_ns, 0)[model.calls.instance >= 0]
+    on_host_ns = beyond_dispatch_ns.sum() + held.stretches * tuning.host.BATCH_RECEIPT_NS[Outlook.EXPECTED]
+    rest_ns = max(min(model.window.total_ns - held.total_ns, max(on_gpu_ns, on_host_ns)), 1)
     needed = math.ceil(tuning.host.WORKER_HEADROOM_RATIO * work_ns / rest_ns)
     return min(max(needed, 2), tuning.host.ASSUMED_WORKERS if spare is None else spare)
 
@@ -160,15 +162,23 @@ def _on_workers(
 
     def edit(outlook: Outlook) -> Edit:
         period_ns = work_ns / batches / (count * tuning.host.WORKER_SPEED_RATIO[outlook])
-        # Each counts from the first batch, since the workers build ahead while a step is slow.
-        due_ns = np.arange(batches, dtype=np.float64) * period_ns
-        supply = TimedEdges.of(np.full(batches, entries[0]), entries, Edge.THREAD, due_ns)
-        return replace(_received(held, outlook), add=(supply,))
+        return replace(_received(held, outlook), add=tuple(_supply(entries, count, period_ns)))
 
     cores = "The machine has a free core for each worker." if spare is None else None
     start_up = "Starting the workers takes a moment, once, and each holds its own copy of the dataset's Python objects."
     proposal = held.proposal(message, Remedy(advice), edit, profile)
     return replace(proposal, assumptions=tuple(filter(None, [cores, start_up])))
+
+
+def _supply(entries: NodeIds, workers: int, period_ns: float) -> Iterator[TimedEdges]:
+    """No batch is taken before it is due. The workers build ahead while a step is slow, but only two batches each."""
+    due_ns = np.arange(len(entries), dtype=np.float64) * period_ns
+    yield TimedEdges.of(np.full_like(entries, entries[0]), entries, Edge.THREAD, due_ns)
+    # Taking a batch starts the one that is two rounds later, which needs one round. Doubling keeps the edges few.
+    distance = 2 * workers
+    while distance < len(entries):
+        yield TimedEdges.of(entries[:-distance], entries[distance:], Edge.THREAD, (distance - workers) * period_ns)
+        distance *= 2
 
 
 def _received(held: HostTime, outlook: Outlook) -> Edit:

@@ -15,6 +15,8 @@ MOST_DISPATCH_SHARE = 0.5
 """No profiler was measured to more than double the time that the host takes to dispatch work."""
 GRAPH_NODE_NS = 800.0
 """What timing a node adds to its graph's launch on an H100: a graph of 81 took 183 µs so, and 104 µs unrecorded."""
+WHOLE_GRAPH_NODE_NS = 140.0
+"""The same where the launch was timed whole: a graph of 81 took 204 µs so, and 193 µs unrecorded."""
 NEGLIGIBLE_STEP_SHARE = 0.002
 """A cost below this stays in, which spares replays. Even after a fivefold gain it is 1% of the step."""
 
@@ -24,8 +26,8 @@ CLEAR_DIFFERENCE_ERRORS = 2.5
 """Standard errors by which traced steps must be slower for the difference to count. Long steps bury it in noise."""
 DRIFT_SHARE = 0.02
 """The least standard error, as a share of the step. A host's speed drifts by more than steps in a row show."""
-LIKE_SLOW_STEPS_RATIO = 2.0
-"""Between how often steps are slow on the two sides. Within it they are a rhythm; beyond it, one side had an event."""
+LAP_MISMATCH_SHARE = 0.2
+"""Of the window's step. The medians of the same steps differ by less, even where the window leaves a few out."""
 MEASURED_OVER_ESTIMATE_RATIO = 1.5
 """The most that is put down to the recorder itself, as far as `ESTIMATE_DOUBT_SHARE` reaches."""
 MOST_SLOWER_HOST_SHARE = 0.3

@@ -66,18 +66,24 @@ def test_the_profiler_is_never_blamed_for_all_the_hosts_time():
     assert added_us(launching(30, overhead_us=20)) == pytest.approx(15, rel=0.1)
 
 
-@pins("recorder.GRAPH_NODE_NS")
-def test_timing_a_graphs_nodes_is_taken_out_of_its_launch():
+def added_to_a_graph_ms(placed):
     p = Program(call_overhead_ns=1300)
     for _ in p.steps():
         first = p.op("cuGraphLaunch", "kernel", 0.001, 1, "compute", not_before=p.now + 72_000, name="node")
         p.tables["calls"][-1]["end_ns"] = p.now = first["start_ns"] + 6000
+        first["placed"] = placed
         for node in range(1, 81):
             p.tables["ops"].append(first | {key: first[key] + node * 1280 for key in ("start_ns", "end_ns")})
         p.stream_free[1, 1] = p.tables["ops"][-1]["end_ns"]
         p.kernel(0.001)
     window = p.diagnose().window
-    assert window.mean_ms - window.unrecorded_ms == pytest.approx(0.065, abs=0.004)
+    return window.mean_ms - window.unrecorded_ms
+
+
+@pins("recorder.GRAPH_NODE_NS", "recorder.WHOLE_GRAPH_NODE_NS")
+def test_timing_a_graphs_nodes_is_taken_out_of_its_launch():
+    assert added_to_a_graph_ms(placed=None) == pytest.approx(0.065, abs=0.004)
+    assert added_to_a_graph_ms(placed=True) == pytest.approx(0.012, abs=0.003)
 
 
 @pins("recorder.NEGLIGIBLE_STEP_SHARE")
@@ -110,40 +116,48 @@ def test_a_difference_within_the_scatter_is_no_measurement():
     assert not with_laps(launching(20), [0.7, 1.3] * 4, [0.6, 1.2] * 4).recording_cost_measured
 
 
-@pins("recorder.LIKE_SLOW_STEPS_RATIO")
-def test_slow_steps_count_only_where_both_sides_have_them():
-    def kept_share(untraced_ms):
-        window = with_laps(launching(20), [1.0] * 7 + [9.0], untraced_ms)
-        return window.unrecorded_ms / window.mean_ms
+@pytest.mark.parametrize("slow_ms", [[], [9.0], [3.0] * 3])
+def test_where_a_checkpoint_falls_does_not_count(slow_ms):
+    window = with_laps(launching(20), [1.0] * 7 + [9.0], [0.9] * 20 + slow_ms)
+    assert window.unrecorded_ms == pytest.approx(0.9 * window.mean_ms, rel=0.01)
 
-    assert kept_share([0.9] * 9 + [6.9]) == pytest.approx(0.75, abs=0.02)
-    assert kept_share([0.9] * 39 + [6.9]) == pytest.approx(0.9, abs=0.02)
+
+@pins("recorder.LAP_MISMATCH_SHARE")
+def test_the_laps_of_another_loop_measure_nothing():
+    assert with_laps(launching(20), [1.1] * 8, [0.9] * 8).recording_cost_measured
+    assert not with_laps(launching(20), [1.5] * 8, [1.3] * 8).recording_cost_measured
+
+
+def test_the_laps_of_several_processes_are_not_pooled():
+    p = launching(20)
+    p.tables["laps"] += [{"pid": 2, "start_ns": 0, "end_ns": 700_000, "traced": False}] * 40
+    assert not with_laps(p, [1.0] * 8, [1.0] * 8).recording_cost_measured
 
 
 def loading_and_launching(untraced_share):
-    """The step as recorded, unrecorded, and with the launches in a graph: 3 ms of other work, and 1 ms of launches."""
+    """Steps with 3 ms of other work, and 1 ms of launches."""
     p = Program(call_overhead_ns=1300)
     for _ in p.steps():
         p.host(3)
         for _ in range(50):
             p.host(0.018), p.kernel(0.001)
-    with_laps(p, [1.0] * 8, [untraced_share] * 8)
-    window = p.diagnose().window
-    return window.mean_ms, window.unrecorded_ms, window.predicted_unrecorded_ms
+    with_laps(p, [4.0] * 8, [4.0 * untraced_share] * 8)
+    return p.diagnose().window
 
 
 @pins("recorder.MEASURED_OVER_ESTIMATE_RATIO")
 def test_a_difference_too_large_for_the_recorder_is_the_hosts_own_speed():
-    recorded_ms, unrecorded_ms, in_a_graph_ms = loading_and_launching(0.8)
-    assert unrecorded_ms == pytest.approx(0.8 * recorded_ms, rel=0.01)
+    window = loading_and_launching(0.8)
+    assert window.unrecorded_ms == pytest.approx(0.8 * window.mean_ms, rel=0.01)
     # The recorder is blamed for a fifth of the 0.8 ms, and all host work shares the rest.
-    assert in_a_graph_ms == pytest.approx(2.57, abs=0.04)
+    assert window.predicted_unrecorded_ms == pytest.approx(2.57, abs=0.04)
 
 
 @pins("recorder.MOST_SLOWER_HOST_SHARE")
 def test_later_steps_that_do_far_less_are_not_taken_at_their_word():
-    recorded_ms, unrecorded_ms, _ = loading_and_launching(0.2)
-    assert 0.6 < unrecorded_ms / recorded_ms < 0.75
+    window = loading_and_launching(0.5)
+    assert not window.recording_cost_measured and window.unrecorded_ms > 0.95 * window.mean_ms
+    assert loading_and_launching(0.75).recording_cost_measured
 
 
 def unfixable(p, kernel_ms=0, host_ms=0):
@@ -172,7 +186,7 @@ def test_an_estimated_cost_widens_the_range_more_than_a_measured_one():
         return unfixable(Program(call_overhead_ns=10_000), host_ms=0.05)
 
     assert 0.3 < doubt_about_cost(program().diagnose(ignore=NO_GRAPH).window) < 0.7
-    assert 0.1 < doubt_about_cost(with_laps(program(), [1.0] * 8, [0.7] * 8)) < 0.3
+    assert 0.1 < doubt_about_cost(with_laps(program(), [0.22] * 8, [0.154] * 8)) < 0.3
 
 
 @pins("pricing.RECORDING_COST_SHARE")

@@ -56,12 +56,25 @@ def test_enough_workers_are_advised_and_a_batch_still_has_to_be_received():
     assert time_ms("data-loading", model) == pytest.approx(5.72, abs=0.1)
 
 
-def test_the_workers_keep_up_with_the_gpu_and_not_just_with_a_slow_host():
-    p = SampledProgram(16)
-    for _ in p.steps(6):
-        p.runs(10, LOOP + NEXT + FETCH + GET_ITEM)
-        p.runs(10, own(30)), p.trains(2)
-    assert "num_workers=10" in only(p).remedy.text
+def test_the_workers_keep_up_with_what_other_fixes_leave():
+    def advice(rest_of_the_step):
+        p = SampledProgram(128)
+        for _ in p.steps(6):
+            p.runs(10, LOOP + NEXT + FETCH + GET_ITEM)
+            rest_of_the_step(p)
+        return only(p).remedy.text
+
+    assert "num_workers=10," in advice(lambda p: [(p.host(0.05), p.kernel(0.0101)) for _ in range(200)])
+    assert "num_workers=2," in advice(lambda p: (p.runs(20, own(30, code="env.step()")), p.trains(1)))
+
+
+def test_the_workers_cannot_use_all_of_a_long_pause_to_build_ahead():
+    p = SampledProgram(3)
+    for number in p.steps(48):
+        p.runs(20, LOOP + NEXT + FETCH + GET_ITEM), p.trains(2)
+        p.runs(500 * (number == 2), own(50), "io")
+    at_the_workers_pace_ms = (500 + 44 * 12.5) / 48
+    assert p.diagnose().window.predicted_mean_ms == pytest.approx(at_the_workers_pace_ms, rel=0.05)
 
 
 @pins("host.WORKER_SPEED_RATIO")

@@ -75,6 +75,16 @@ def test_a_share_that_is_large_once_the_other_fixes_are_in_is_a_warning():
     assert severity(p) == "warning"
 
 
+def test_a_graph_of_the_whole_step_is_no_part_of_the_slow_steps():
+    p = Program(library="pytorch")
+    for number in p.steps(24, sync=False):
+        is_slow = number % 8 == 3
+        for launch in range(40):  # only the slow steps have a long run in which the GPU waits for each launch
+            p.host(0.4 if launch % 4 == 0 and not is_slow else 0.02), p.kernel(0.002 if is_slow else 0.03)
+        p.sync(), p.host(30 * is_slow)
+    assert raised(p.diagnose()) >= {"slow-steps", "launch-bound"}
+
+
 @pins("rules.SLOW_STEP_EXCESS_NS")
 def test_the_schedulers_hiccups_are_not_slow_steps():
     assert [severity(loop(lambda p, ms=ms: p.host(ms), 4, 12, 0.2)) for ms in (4, 1)] == ["warning", None]

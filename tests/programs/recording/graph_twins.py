@@ -1,8 +1,9 @@
 """Launches a graph of 25 kernels on the fake driver, and checks what the driver is given: `graph_twins.py CASE`."""
 
 import sys
+import threading
 import time
-from ctypes import byref, c_int, c_void_p
+from ctypes import CFUNCTYPE, byref, c_int, c_void_p, cast
 
 from driver_calls import create, cuda, start
 
@@ -43,6 +44,42 @@ def replayed():
     assert own_launches(executable, 3) == 3
     cuda.cuGraphExecDestroy(executable)
     assert counter("live_executables") == 0
+
+
+def launch_beside(executable, other_work):
+    """Another thread does its work while the driver is inside this launch."""
+    hook = c_void_p.in_dll(cuda, "inside_launch")
+
+    @CFUNCTYPE(None)
+    def meanwhile():
+        hook.value = None
+        thread = threading.Thread(target=other_work)
+        thread.start()
+        thread.join()
+
+    hook.value = cast(meanwhile, c_void_p).value
+    own_launches(executable, 1)
+
+
+def ended_in_mid_launch():
+    others = instantiated()
+    own_launches(others, 1, create(cuda.cuStreamCreate, 1))
+    executable = instantiated()
+    cuda.cuProfilerStart()
+    own_launches(others, 39)
+    launch_beside(executable, cuda.cuProfilerStop)
+    own_launches(executable, 1, create(cuda.cuStreamCreate, 1))
+    assert counter("stream_waits") == 1
+
+
+def instantiated_in_mid_launch():
+    """The switch cannot be moved for it, so no launch may be timed whole from then on."""
+    executable, late = instantiated(), []
+    cuda.cuProfilerStart()
+    launch_beside(executable, lambda: late.append(instantiated()))
+    own_launches(executable, 38), own_launches(late[0], 1)
+    cuda.cuProfilerStop()
+    own_launches(late[0], 1)
 
 
 def without_a_twin():

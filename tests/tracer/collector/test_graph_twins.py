@@ -39,6 +39,11 @@ def test_other_graphs_are_always_timed_node_by_node(case):
     assert not trace.ops["placed"].any() and not trace.info.notices
 
 
+@pytest.mark.parametrize("case", ["ended_in_mid_launch", "instantiated_in_mid_launch"])
+def test_another_thread_can_break_neither_the_order_nor_cupti(case):
+    assert not recorded(case).ops["placed"].any()
+
+
 def test_a_graph_that_does_more_than_compute_has_no_twin(monkeypatch):
     monkeypatch.setenv("FAKE_HOST_NODES", "1")
     assert not recorded("without_a_twin").ops["placed"].any()

@@ -12,7 +12,7 @@ static atomic_int capturing_streams;
 static atomic_uint switches;
 
 typedef struct {
-    unsigned switches;
+    unsigned switches, generation;
     int depth; /* the driver calls itself, and so does the collector; only the outermost call is the program's */
     bool ignored, driver_failed;
     Call call;
@@ -65,10 +65,19 @@ static void leave(Thread *thread, CUresult result) {
     TELL_OF_CALL(after_call, call);
 }
 
+/* Forgets a call whose exit may have gone unseen. The callbacks of graph functions are never switched, and a twin is
+ * safe only if both ends of each such call are seen. False for what the driver calls inside one of those. */
+static bool keep_track(Thread *thread, const Function *function) {
+    if (thread->generation != spool_generation) thread->generation = spool_generation, thread->depth = 0;
+    if (thread->depth > 0 && function_concerns_a_graph(thread->call.function)) return function == thread->call.function;
+    if (thread->switches != switches || function_concerns_a_graph(function)) thread->depth = 0;
+    thread->switches = switches;
+    return true;
+}
+
 void calls_on_callback(const Callback *callback) {
     Thread *thread = &this_thread;
-    if (thread->ignored) return;
-    if (thread->switches != switches) thread->switches = switches, thread->depth = 0;
+    if (thread->ignored || !keep_track(thread, callback->function)) return;
     bool outermost = callback->entering ? thread->depth++ == 0 : thread->depth > 0 && --thread->depth == 0;
     if (!outermost) return;
     thread->ignored = true;

@@ -47,10 +47,18 @@ static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpt
     }
 }
 
-void cupti_source_watch(bool (*chosen)(const Function *function)) {
+static void switch_chosen(bool (*chosen)(const Function *function), bool on) {
     for (uint32_t id = 1; id < MOST_CALLBACKS; id++)
         if (functions[id].name && chosen(&functions[id]))
-            cupti.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
+            cupti.cuptiEnableCallback(on || function_is_always_watched(&functions[id]), subscriber,
+                                      CUPTI_CB_DOMAIN_DRIVER_API, id);
+}
+
+void cupti_source_watch(bool (*chosen)(const Function *function)) { switch_chosen(chosen, true); }
+
+void cupti_source_unwatch(bool (*chosen)(const Function *function)) {
+    switch_chosen(chosen, false);
+    calls_forget_unfinished();
 }
 
 static const char *name_of(CUpti_CallbackDomain domain, uint32_t id) {

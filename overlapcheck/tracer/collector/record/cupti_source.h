@@ -7,3 +7,4 @@ extern const CallSource cupti_source;
 
 /* Switches on the callbacks of some functions outside the capture. Their calls are not recorded. */
 void cupti_source_watch(bool (*chosen)(const Function *function));
+void cupti_source_unwatch(bool (*chosen)(const Function *function));

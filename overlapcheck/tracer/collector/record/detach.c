@@ -41,8 +41,6 @@ static bool is_wait(const Function *function) {
     return false;
 }
 
-static bool is_wait_or_launch(const Function *function) { return is_wait(function) || role_launches(function->role); }
-
 /* A graph that CUPTI has traced faults on its next launch once CUPTI has gone. */
 static bool has_obstacles(void) { return has_graphs || has_managed_memory; }
 
@@ -61,12 +59,21 @@ bool detach_hold(void) {
 
 void detach_release(void) { pthread_mutex_unlock(&hold); }
 
+/* A loop that never waits is tried at its launches, but only for the stopwatch's sake, since most tries fail. */
+static void watch_launches_while_timing(void) {
+    static bool watching;
+    if (watching == stopwatch_is_running()) return;
+    watching = !watching;
+    (watching ? cupti_source_watch : cupti_source_unwatch)(function_launches);
+}
+
 void detach_allow(void) {
-    if (stage != NOT_YET) return;
-    stage = can_detach() ? ALLOWED : FORBIDDEN;
-    if (stage == FORBIDDEN || has_obstacles()) return stopwatch_cancel();
-    /* A loop that never waits is tried at its launches, but only for the stopwatch's sake, since most tries fail. */
-    cupti_source_watch(stopwatch_is_running() ? is_wait_or_launch : is_wait);
+    if (stage == NOT_YET) {
+        stage = can_detach() && !has_obstacles() ? ALLOWED : FORBIDDEN;
+        if (stage == ALLOWED) cupti_source_watch(is_wait);
+    }
+    if (stage == ALLOWED) watch_launches_while_timing();
+    else stopwatch_cancel();
 }
 
 void detach_forbid(void) { stage = FORBIDDEN; }

@@ -6,7 +6,7 @@
 /* For the flusher, which must hold this around its use of CUPTI. False, with nothing held, once CUPTI has gone. */
 bool detach_hold(void);
 void detach_release(void);
-/* Under the hold. From now on, one of the program's calls may detach CUPTI. */
+/* Under the hold, at each tick after the capture. From now on, one of the program's calls may detach CUPTI. */
 void detach_allow(void);
 /* Under the hold, as the process exits. */
 void detach_forbid(void);

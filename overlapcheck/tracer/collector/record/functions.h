@@ -103,6 +103,7 @@ bool function_can_fail_in_runtime(const char *name);
 
 static inline bool function_allocates_managed(const Function *function) { return function->block == BLOCK_MANAGED; }
 
+static inline bool function_launches(const Function *function) { return role_launches(function->role); }
 static inline bool function_concerns_a_graph(const Function *function) { return role_concerns_a_graph(function->role); }
 
 static inline uint64_t call_argument(const Call *call, Position position) {

@@ -22,6 +22,9 @@ enum {
     NODE_BUDGET_NS = 40000,  /* with this long for each node between launches, timing them adds only 2% */
 };
 
+#define HARMLESS_FLAGS                                                                                                 \
+    (cuuint64_t)(CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH | CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY)
+
 typedef enum { ON_TWIN, WHOLE, BY_NODES } Timing;
 
 typedef struct {
@@ -29,7 +32,8 @@ typedef struct {
     CUcontext context;
     CUevent twin_done;
     bool twin_ran_last;
-    uintptr_t own_stream; /* of its latest launch; 0 before the first */
+    bool own_has_run;
+    unsigned long long own_stream; /* the id of its latest launch's, since a handle can be reused */
     Timing timing;
     uint32_t number, nodes, twin_launches, hurried_launches;
     uint64_t launched_ns;
@@ -39,7 +43,10 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Graph graphs[MOST_TWINS];
 static atomic_uint twins_made, twin_nodes, wasted_twins;
-static __thread Graph *on_twin; /* in this thread's launch */
+static __thread struct {
+    Graph *graph;
+    bool on_twin;
+} launch;
 
 static Graph *find(CUgraphExec executable) {
     if (!executable || !twins_made) return NULL;
@@ -77,7 +84,8 @@ static void destroy_twin(const Graph *graph) {
 }
 
 static bool wants_twins(void) {
-    bool has_functions = driver.cuGraphInstantiateWithFlags && driver.cuGraphExecGetFlags && driver.cuGraphExecDestroy;
+    bool has_functions = driver.cuGraphInstantiateWithFlags && driver.cuGraphExecGetFlags &&
+                         driver.cuGraphExecDestroy && driver.cuStreamGetId;
     return has_functions && whole_graphs_are_allowed() && !capture_is_over() && wasted_twins < MOST_WASTED_TWINS;
 }
 
@@ -88,8 +96,9 @@ static void make_twin(const Call *call) {
     cuuint64_t flags = 0;
     graph.nodes = (uint32_t)plain_graph_size(given->hGraph);
     if (!graph.nodes || twin_nodes + graph.nodes > MOST_TWIN_NODES) return;
-    if (driver.cuGraphExecGetFlags(graph.own, &flags) || flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) return;
+    if (driver.cuGraphExecGetFlags(graph.own, &flags) != CUDA_SUCCESS) return;
     flags &= ~(cuuint64_t)CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD; /* it needs a stream */
+    if (flags & ~HARMLESS_FLAGS) return;
     bool made = driver.cuGraphInstantiateWithFlags(&graph.twin, given->hGraph, flags) == CUDA_SUCCESS &&
                 driver.cuEventCreate(&graph.twin_done, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS;
     if (!made || !keep(graph)) destroy_twin(&graph);
@@ -108,35 +117,40 @@ static CUstream stream_of(const Call *call) {
     return stream ? stream : call->function->per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
 }
 
-static uintptr_t identity_of(CUstream stream) {
-    return stream == CU_STREAM_PER_THREAD ? (uintptr_t)pthread_self() : (uintptr_t)stream;
+static unsigned long long id_of(CUstream stream) {
+    unsigned long long id = 0;
+    driver.cuStreamGetId(stream, &id);
+    return id;
 }
 
 /* CUDA runs the launches of one executable graph in order, even on different streams. The twin follows the program's
- * own by sharing its stream, and the own follows the twin by an event. */
-static bool twin_can_follow(const Graph *graph, CUstream stream) {
-    return graph->twin_ran_last || !graph->own_stream || graph->own_stream == identity_of(stream);
-}
-
-static void before_own_launch(Graph *graph, CUstream stream) {
-    if (graph->twin_ran_last) driver.cuStreamWaitEvent(stream, graph->twin_done, 0);
-    graph->twin_ran_last = false, graph->own_stream = identity_of(stream);
+ * own by sharing its stream, and the own follows the twin by an event, which only its own context can record. */
+static bool twin_keeps_the_order(const Graph *graph, CUstream stream) {
+    CUcontext context = NULL;
+    if (driver.cuStreamGetCtx(stream, &context) != CUDA_SUCCESS || context != graph->context) return false;
+    return graph->twin_ran_last || !graph->own_has_run || graph->own_stream == id_of(stream);
 }
 
 static void before_launch(const Call *call) {
     cuGraphLaunch_params *given = (cuGraphLaunch_params *)call->parameters;
     CUstream stream = stream_of(call);
     Graph *graph = calls_any_capturing() && resources_is_capturing(stream) ? NULL : find(given->hGraph);
-    if (graph && call->recorded && graph->timing == ON_TWIN && !twin_can_follow(graph, stream)) give_up(graph);
+    if (graph && call->recorded && graph->timing == ON_TWIN && !twin_keeps_the_order(graph, stream)) give_up(graph);
     Timing timing = graph ? graph->timing : BY_NODES;
     /* Outside the capture nothing is kept, and CUPTI costs a launch least when it times it whole. */
     bool whole = whole_graphs_choose(timing == WHOLE || !call->recorded);
-    on_twin = timing == ON_TWIN && call->recorded && !whole ? graph : NULL;
-    if (on_twin) given->hGraph = graph->twin;
-    else if (graph) before_own_launch(graph, stream);
+    if (whole && call->recorded && timing == BY_NODES) whole_graphs_forbid(); /* this launch's nodes are lost */
+    launch.graph = graph, launch.on_twin = timing == ON_TWIN && call->recorded && !whole;
+    if (launch.on_twin) given->hGraph = graph->twin;
+    else if (graph && graph->twin_ran_last) driver.cuStreamWaitEvent(stream, graph->twin_done, 0);
     if (!call->recorded || timing == BY_NODES) return;
     GraphLaunchRecord record = {call->record.correlation, graph->number};
     SPOOL(record);
+}
+
+static void after_own_launch(Graph *graph, CUstream stream) {
+    graph->twin_ran_last = false, graph->own_has_run = true;
+    if (graph->timing == ON_TWIN) graph->own_stream = id_of(stream);
 }
 
 static void after_twin_launch(Graph *graph, CUstream stream) {
@@ -164,7 +178,8 @@ static void before_call(const Call *call) {
 static void after_call(const Call *call) {
     if (call->record.result != CUDA_SUCCESS) return;
     if (call->function->role == ROLE_INSTANTIATE && wants_twins()) make_twin(call);
-    if (call->function->role == ROLE_LAUNCH_GRAPH && on_twin) after_twin_launch(on_twin, stream_of(call));
+    if (call->function->role != ROLE_LAUNCH_GRAPH || !launch.graph) return;
+    (launch.on_twin ? after_twin_launch : after_own_launch)(launch.graph, stream_of(call));
 }
 
 /* The driver will give their handles to other graphs. */

@@ -85,8 +85,6 @@ static bool find_python(void) {
            LOAD(_PyEval_EvalFrameDefault);
 }
 
-static bool is_launch(const Function *function) { return role_launches(function->role); }
-
 void steps_begin(void) {
     const char *path = getenv("OVERLAPCHECK_STEPS");
     observing = path && find_python() && (bootstrap_path = strdup(path));
@@ -95,7 +93,7 @@ void steps_begin(void) {
               "NVTX "
               "range with --range, or use --delay and --duration.\n",
               stderr);
-    if (observing && capture_counts_boundaries() && call_source == &cupti_source) cupti_source_watch(is_launch);
+    if (observing && capture_counts_boundaries() && call_source == &cupti_source) cupti_source_watch(function_launches);
     looks_left = FREE_LOOKS;
     new_stack = true;
     ask_for_look();
@@ -156,4 +154,5 @@ EXPORT Wanted overlapcheck_boundary(int marker, int is_step, int begins_step) {
     return !observing ? WANTED_NO_MORE : capture_counts_boundaries() ? NEEDED_FOR_COUNTING : WANTED;
 }
 
-const Watcher steps_watcher = {.hears = is_launch, .after_call = after_call, .on_tick = on_tick, .on_fork = on_fork};
+const Watcher steps_watcher = {
+    .hears = function_launches, .after_call = after_call, .on_tick = on_tick, .on_fork = on_fork};

@@ -16,8 +16,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool allowed;
 static bool is_on;
 static int launching, instantiating;                           /* threads */
-static unsigned era = 1;                                       /* of `launching` */
-static __thread unsigned launching_in_era;                     /* 0 outside a launch */
 static atomic_uint first_recorded = UINT32_MAX, last_recorded; /* correlation ids */
 
 static bool attach(void) {
@@ -27,6 +25,8 @@ static bool attach(void) {
 }
 
 bool whole_graphs_are_allowed(void) { return allowed; }
+
+void whole_graphs_forbid(void) { allowed = false; }
 
 static void try_to_switch(bool on) {
     if (on == is_on || launching) return;
@@ -38,7 +38,7 @@ bool whole_graphs_choose(bool wanted) {
     pthread_mutex_lock(&lock);
     try_to_switch(wanted && allowed);
     if (instantiating && !is_on) allowed = false;
-    launching++, launching_in_era = era;
+    launching++;
     bool whole = is_on;
     pthread_mutex_unlock(&lock);
     return whole;
@@ -58,15 +58,7 @@ static void after_call(const Call *call) {
     if (role != ROLE_INSTANTIATE && role != ROLE_LAUNCH_GRAPH) return;
     pthread_mutex_lock(&lock);
     if (role == ROLE_INSTANTIATE) instantiating--;
-    else if (launching_in_era == era) launching--;
-    launching_in_era = 0;
-    pthread_mutex_unlock(&lock);
-}
-
-/* The end of a call that was under way as the capture began is never seen. */
-static void forget_launches(void) {
-    pthread_mutex_lock(&lock);
-    launching = 0, era++;
+    else launching--;
     pthread_mutex_unlock(&lock);
 }
 
@@ -98,7 +90,6 @@ bool whole_graphs_convert(const CUpti_Activity *activity, OpRecord *op) {
 const Watcher whole_graphs_watcher = {
     .attach = attach,
     .hears = function_concerns_a_graph,
-    .on_start = forget_launches,
     .on_enter = note_recorded_launch,
     .before_call = before_call,
     .after_call = after_call,

@@ -7,6 +7,7 @@
 
 /* False in a process whose launches are all timed node by node. */
 bool whole_graphs_are_allowed(void);
+void whole_graphs_forbid(void);
 
 /* Before a launch, and on its thread. Returns whether it will be timed whole, which can differ from `wanted` while
  * another thread is launching. */
