@@ -12,14 +12,13 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import accuracy_loops
 import accuracy_pipelines
 import polars as pl
 from accuracy_score import MANIFEST, score
-from turns import Player, play
+from turns import Player, Turn, play
 
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.trace.model import Trace, make_trace
@@ -31,44 +30,51 @@ HERE = Path(__file__).resolve().parent
 BATCHES = {"pipelines": {}, "blocking": {"CUDA_LAUNCH_BLOCKING": "1"}}  # the slow pipelines share these two processes
 
 
-def command(script: str, seed: int, count: int, *more: str) -> list[str]:
-    return [str(HERE / script), str(seed), str(count), *more]
+def record_pipelines(folder: Path, seed: int, count: int, alone: list[str]) -> None:
+    script = [str(HERE / "accuracy_pipelines.py"), str(seed), str(count)]
+    players = [Player(name, [*script, "slow"], True, (), Capture(), added) for name, added in BATCHES.items()]
+    players += [Player(name, [*script, "fixed"], imports=()) for name in alone]
+    schedule = []
+    for pipeline in accuracy_pipelines.generate(seed, count):
+        batch = "blocking" if "launch-blocking" in pipeline.faults else "pipelines"
+        first, *others = (Turn(f"{pipeline.name}-fixed-{name}", name) for name in alone)
+        schedule += [first, Turn(f"{pipeline.name}-slow-{batch}", batch), *others]
+    play(players, folder, adds=True, schedule=schedule)
 
 
-def slow_players(seed: int, pipelines: int, loops: int) -> Iterator[Player]:
-    for name, added in BATCHES.items() if pipelines else ():
-        yield Player(name, command("accuracy_pipelines.py", seed, pipelines, "slow"), True, (), Capture(), added)
-    for at, loop in enumerate(accuracy_loops.generate(seed, loops)):
-        yield Player(loop.name, command("accuracy_loops.py", seed, loops, "slow", str(at)), True)
+def record_loops(folder: Path, seed: int, count: int, alone: list[str]) -> None:
+    script, loops = [str(HERE / "accuracy_loops.py"), str(seed), str(count)], accuracy_loops.generate(seed, count)
+    players = [Player(loop.name, [*script, str(at)], True) for at, loop in enumerate(loops)]
+    players += [Player(name, script) for name in alone]
+    schedule = []
+    for loop in loops:
+        first, *others = (Turn(f"{loop.name}-{each.form}-{name}", name) for each in loop.forms() for name in alone)
+        recorded = Turn(loop.name, loop.name, advised_workers if loop.fault == "data-loading" else None)
+        schedule += [first, recorded, *others]
+    play(players, folder, adds=True, schedule=schedule)
 
 
-def players_alone(seed: int, pipelines: int, loops: int, workers: dict[str, int], runs: int) -> Iterator[Player]:
-    for run in range(runs if pipelines else 0):
-        yield Player(f"alone{run}", command("accuracy_pipelines.py", seed, pipelines, "fixed"), imports=())
-    for run in range(runs if loops else 0):
-        yield Player(f"alone{runs + run}", command("accuracy_loops.py", seed, loops, "alone", json.dumps(workers)))
-
-
-def advised_workers(recording: Path) -> int:
+def advised_workers(trace: Trace) -> str:
     """As a user would read it off the report. With no such advice, the loader stays as it is."""
-    findings = diagnose(read_octrace(recording)).findings if recording.exists() else ()
-    advice = re.search(r"num_workers=(\d+)", " ".join(finding.fix for finding in findings))
-    return int(advice[1]) if advice else 0
+    advice = re.search(r"num_workers=(\d+)", " ".join(finding.fix for finding in diagnose(trace).findings))
+    return advice[1] if advice else ""
 
 
 def record(folder: Path, seed: int, pipelines: int, loops: int, runs: int) -> None:
+    """A shared machine's speed drifts from minute to minute, so all runs of one program follow each other."""
     folder.mkdir(parents=True, exist_ok=True)
+    (folder / "times.json").write_text("{}")
     os.chdir(HERE)
-    play(list(slow_players(seed, pipelines, loops)), folder)
-    drawn = accuracy_loops.generate(seed, loops)
-    loading = [each.name for each in drawn if each.fault == "data-loading"]
-    workers = {name: advised_workers(folder / f"{name}.octrace") for name in loading}
-    play(list(players_alone(seed, pipelines, loops, workers, runs)), folder, adds=True)
+    alone = [f"alone{run}" for run in range(runs)]
+    if pipelines:
+        record_pipelines(folder, seed, pipelines, alone)
+    if loops:
+        record_loops(folder, seed, loops, alone)
     manifest = {
         "seed": seed,
         "calibrations": {name: dataclasses.asdict(rates) for name, rates in calibrate().items()},
         "pipelines": [dataclasses.asdict(each) for each in accuracy_pipelines.generate(seed, pipelines)],
-        "loops": [dataclasses.asdict(each) | {"workers": workers.get(each.name, 0)} for each in drawn],
+        "loops": [dataclasses.asdict(each) for each in accuracy_loops.generate(seed, loops)],
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
     for batch in (folder / f"{name}.octrace" for name in BATCHES):

@@ -1,20 +1,20 @@
 """Seeded PyTorch training and inference loops, each with one fault on the host, and their fixed forms.
 
-accuracy_loops.py SEED COUNT slow INDEX       runs one slow form
-accuracy_loops.py SEED COUNT alone WORKERS    runs every form of each in turn. WORKERS is the advised number, by loop
+accuracy_loops.py SEED COUNT INDEX    runs one slow form
+accuracy_loops.py SEED COUNT          runs every form of each in turn
 """
 
 import dataclasses
 import gc
 import hashlib
 import itertools
-import json
 import random
 import sys
 import tempfile
 import threading
 import time
 from dataclasses import dataclass
+from functools import partial
 
 FAULTS = ("data-loading", "launch-bound", "gc-pause", "early-sync", "gil-contention", "slow-steps")
 # A shared host's speed changes every few tens of milliseconds, so a loop of short steps is timed for longer.
@@ -35,7 +35,6 @@ class Loop:
     form: str = "slow"
     """Or "fixed", without the fault, or "graph": that with the step in a CUDA graph, for plans that advise one."""
     workers: int = 0
-    """Of the loader, once it is fixed."""
 
     @property
     def fixed(self):
@@ -95,7 +94,7 @@ def batches(loop, shape, device):
             decode(round(loop.amount * 20_000 / loop.batch))
             return item
 
-    return torch.utils.data.DataLoader(Decoded(), loop.batch, num_workers=loop.workers * loop.fixed, pin_memory=True)
+    return torch.utils.data.DataLoader(Decoded(), loop.batch, num_workers=loop.workers, pin_memory=True)
 
 
 def as_graph(compute, example):
@@ -156,21 +155,23 @@ def run(loop, stopwatch):
             return len(heap)
 
 
+def run_alone(loop, name):
+    from stopwatch import Stopwatch, advice_for
+
+    workers = int(advice_for(loop.name) or 0) if loop.fixed else 0
+    run(dataclasses.replace(loop, workers=workers), Stopwatch(name, takes_turn=False, least_s=TIMED_ALONE_S))
+
+
 def main():
-    from stopwatch import NAME, Stopwatch, end_turn, wait_for_turn
+    from stopwatch import NAME, Stopwatch, take_turns
 
     loops = generate(int(sys.argv[1]), int(sys.argv[2]))
-    if sys.argv[3] == "slow":
-        return run(loops[int(sys.argv[4])], Stopwatch(least_s=TIMED_RECORDED_S))
-    advised = json.loads(sys.argv[4])
-    loops = [dataclasses.replace(loop, workers=advised.get(loop.name, 0)) for loop in loops]
+    if sys.argv[3:]:
+        return run(loops[int(sys.argv[3])], Stopwatch(least_s=TIMED_RECORDED_S))
     for loop in {(loop.model, loop.trains): loop for loop in loops}.values():  # loads the libraries' kernels
         run(dataclasses.replace(loop, fault="none"), Stopwatch("warm-up", takes_turn=False))
-    turn = wait_for_turn()
-    for loop in loops:
-        for each in loop.forms():
-            run(each, Stopwatch(f"{each.name}-{each.form}-{NAME}", takes_turn=False, least_s=TIMED_ALONE_S))
-    return end_turn(turn)
+    forms = [each for loop in loops for each in loop.forms()]
+    return take_turns((f"{each.name}-{each.form}-{NAME}", partial(run_alone, each)) for each in forms)
 
 
 if __name__ == "__main__":

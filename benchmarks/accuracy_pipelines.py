@@ -10,6 +10,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 STREAMS = 8  # of each kind: one for every hardware queue
 MOST_BYTES = 512 << 20
@@ -159,27 +160,30 @@ class Machine:
             consumer.wait_for_event(self.events[thread].record(producer))
 
 
-def main() -> None:
+def time_steps(machine: Machine, pipeline: Pipeline, name: str) -> None:
     import nvtx
-    from stopwatch import NAME, end_turn, report, wait_for_turn
+    from stopwatch import report
+
+    with nvtx.annotate(pipeline.name):
+        with nvtx.annotate("warmup"):
+            machine.step(pipeline)
+        start_s = time.perf_counter()
+        for _ in range(STEPS):
+            with nvtx.annotate("step"):
+                machine.step(pipeline)
+        mean_ms = (time.perf_counter() - start_s) * 1000 / STEPS
+    report(name, mean_ms)
+
+
+def main() -> None:
+    from stopwatch import NAME, take_turns
 
     pipelines, form = generate(int(sys.argv[1]), int(sys.argv[2])), sys.argv[3]
     if form == "fixed":
         pipelines = [pipeline.fixed() for pipeline in pipelines]
-    blocking = "CUDA_LAUNCH_BLOCKING" in os.environ
-    machine = Machine()
-    turn = wait_for_turn()
-    for pipeline in (each for each in pipelines if ("launch-blocking" in each.faults) == blocking):
-        with nvtx.annotate(pipeline.name):
-            with nvtx.annotate("warmup"):
-                machine.step(pipeline)
-            start_s = time.perf_counter()
-            for _ in range(STEPS):
-                with nvtx.annotate("step"):
-                    machine.step(pipeline)
-            mean_ms = (time.perf_counter() - start_s) * 1000 / STEPS
-        report(f"{pipeline.name}-{form}-{NAME}", mean_ms)
-    end_turn(turn)
+    blocking, machine = "CUDA_LAUNCH_BLOCKING" in os.environ, Machine()
+    own = [each for each in pipelines if ("launch-blocking" in each.faults) == blocking]
+    take_turns((f"{each.name}-{form}-{NAME}", partial(time_steps, machine, each)) for each in own)
 
 
 if __name__ == "__main__":

@@ -58,19 +58,44 @@ def report(name, mean_ms):
         Path(FOLDER, f"{name}.ms").write_text(str(mean_ms))
 
 
-def wait_for_turn():
+def wait_for_turn(name=NAME):
+    """Where the turns are scheduled, each has a lock of its own. Otherwise they come in any order."""
     if not FOLDER:
         return None
     meet("ready")
-    turn = os.open(Path(FOLDER, "turn"), os.O_CREAT | os.O_WRONLY)
+    scheduled = Path(FOLDER, f"{name}.turn")
+    turn = os.open(scheduled if scheduled.exists() else Path(FOLDER, "turn"), os.O_CREAT | os.O_WRONLY)
     fcntl.flock(turn, fcntl.LOCK_EX)
     return turn
 
 
-def end_turn(turn):
+def pass_on(turn, name):
     if turn is not None:
-        fcntl.flock(turn, fcntl.LOCK_UN)
+        fcntl.flock(turn, fcntl.LOCK_UN)  # a loader's workers may still have the file open
+        os.close(turn)
+        Path(FOLDER, f"{name}.over").touch()
+
+
+def end_turn(turn):
+    """The program's last."""
+    pass_on(turn, NAME)
+    if turn is not None:
         meet("done")
+
+
+def take_turns(names_and_work):
+    for name, work in names_and_work:
+        turn = wait_for_turn(name)
+        work(name)
+        pass_on(turn, name)
+    if FOLDER:
+        meet("done")
+
+
+def advice_for(name):
+    """What `turns.py` read off that program's recording, if anything."""
+    path = Path(FOLDER or "", f"{name}.advice")
+    return path.read_text() if FOLDER and path.exists() else ""
 
 
 def meet(stage):

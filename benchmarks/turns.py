@@ -2,6 +2,7 @@
 longer than their steps, and then use the GPU one at a time."""
 
 import dataclasses
+import fcntl
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,14 +38,23 @@ class Player:
     environment: dict = field(default_factory=dict)
 
 
-def play(players, results, limit_s=1800, adds=False):
+@dataclass(frozen=True)
+class Turn:
+    name: str
+    player: str
+    advice: Callable | None = None
+    """Takes the player's trace after this turn, and gives the text for `stopwatch.advice_for`."""
+
+
+def play(players, results, limit_s=1800, adds=False, schedule=()):
     """Writes NAME.octrace and times.json, each script's own mean step, in `results`. Keeps what ended in time.
 
-    `adds` keeps the times of an earlier call.
+    `adds` keeps the times of an earlier call. A `schedule` lists every turn, in the order wanted.
     """
     started_s, cupti = time.monotonic(), cupti_candidates(os.environ)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        locks = [locked(folder / f"{turn.name}.turn") for turn in schedule]
         groups = {player.imports for player in players}
         servers = [start([each for each in players if each.imports == group], folder, cupti) for group in groups]
         try:
@@ -52,6 +63,8 @@ def play(players, results, limit_s=1800, adds=False):
                     time.sleep(0.1)
                 print(f"{stage} after {time.monotonic() - started_s:.0f} s", flush=True)
                 (folder / stage).touch()
+                if stage == "ready":
+                    follow(schedule, locks, folder, started_s + limit_s)
             time.sleep(0.5)  # the collectors' last flush
             whole_runs = [player for player in players if player.recorded and player.capture == Capture()]
             while not reached("ended", whole_runs, folder) and time.monotonic() - started_s < limit_s:
@@ -71,6 +84,23 @@ def play(players, results, limit_s=1800, adds=False):
                 info = dataclasses.replace(trace.info, program=program, call_overhead_ns=overhead_ns)
                 write_octrace(dataclasses.replace(trace, info=info), results / f"{player.name}.octrace")
     return times_ms
+
+
+def locked(path):
+    lock = path.open("w")
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    return lock
+
+
+def follow(schedule, locks, folder, until_s):
+    for turn, lock in zip(schedule, locks, strict=True):
+        lock.close()
+        over, ended = folder / f"{turn.name}.over", folder / f"{turn.player}.ended"
+        while not over.exists() and not ended.exists() and time.monotonic() < until_s:
+            time.sleep(0.01)
+        if turn.advice and over.exists():
+            trace = decode_spools(read_spools(folder / turn.player), Path.cwd())
+            (folder / f"{turn.name}.advice").write_text(turn.advice(trace))
 
 
 def start(players, folder, cupti):

@@ -13,6 +13,7 @@ from overlapcheck.trace.kinds import CallKind, Lack, OpKind
 from overlapcheck.trace.model import Trace, TraceInfo, conform, make_trace
 from overlapcheck.trace.schema import TABLES
 from overlapcheck.tracer.cupti import memory, tables
+from overlapcheck.tracer.cupti.clock import on_the_hosts_clock
 from overlapcheck.tracer.cupti.graph_nodes import with_capture_sites
 from overlapcheck.tracer.cupti.host import host_notices, host_tables
 from overlapcheck.tracer.cupti.ranks import rank_of, recorded_collectives
@@ -40,6 +41,7 @@ def decode_spools(all_spools: Sequence[Spool], folder: Path, started_s: float | 
         calls = tables.calls_table(spool, stacks.site_of_stack[index])
         calls = lend_backward_sites(calls, stacks.in_autograd(index))
         ops = tables.ops_table(spool, calls).filter(pl.col("name") != memory.PROBE_KERNEL)
+        ops = ops if spool.noted("races") else on_the_hosts_clock(ops, calls)
         ops = with_placed_nodes(with_capture_sites(ops, spool, stacks, index), spool, calls)
         unchecked += _unchecked_submissions(spool, calls, ops) if spool.noted("races") else 0
         for name, table in _process_tables(spool, calls, ops, stacks.site_of_stack[index], device_of_uuid).items():

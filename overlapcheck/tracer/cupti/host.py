@@ -18,8 +18,9 @@ from overlapcheck.tracer.source.samples import LOADERS_WORKER, explaining_waits,
 from overlapcheck.tracer.source.sites import Frame
 from overlapcheck.tracer.source.symbols import look_up
 
+Span = tuple[int, int]
+
 _STATES = dict(enumerate([ThreadState.RUNNING, ThreadState.SLEEPING, ThreadState.IO, ThreadState.GIL_WAIT]))
-_NEVER_NS = np.iinfo(np.int64).max
 _REFUSALS = {
     "sampling_refused": "The host was not sampled, so findings cannot say what it ran: {}.",
     "running_refused": "Running threads were not sampled, only waiting ones: {}.",
@@ -41,9 +42,10 @@ def host_tables(
     taken = {spool.pid for spool in spools}
     for spool, stacks in reversed(list(zip(spools, call_stacks, strict=True))):
         calls, ops, ranges = (tables[name].filter(pid=spool.pid) for name in ("calls", "ops", "ranges"))
-        # A step that begins by loading its batch does so before the capture's first call.
-        first_ns = int(pl.concat([calls["start_ns"], ranges["start_ns"]]).to_numpy().min(initial=_NEVER_NS))
-        samples = _kept_samples(spool, calls, ops, first_ns, taken)
+        # The first step may load its batch before its first call, and the last collect garbage after its last.
+        times_ns = pl.concat(table[name] for table in (calls, ops, ranges) for name in ("start_ns", "end_ns"))
+        span_ns = (int(times_ns.to_numpy().min()), int(times_ns.to_numpy().max())) if len(times_ns) else (0, 0)
+        samples = _kept_samples(spool, calls, ops, span_ns, taken)
         nodes = _Nodes(spool, samples["node"], tree, folder)
         samples = samples.with_columns(frame=pl.col("node").replace_strict(nodes.rows, return_dtype=pl.Int32))
         if not spool.noted("python"):  # the driver and CUPTI have threads of their own
@@ -51,7 +53,7 @@ def host_tables(
             samples = samples.filter(is_the_programs | pl.col("tid").is_in(calls["tid"].implode()))
         found = {
             "samples": merged(samples),
-            "collections": _collections(spool, stacks, tree, first_ns, calls),
+            "collections": _collections(spool, stacks, tree, span_ns),
             "processes": _processes(spool, samples, nodes.in_loader),
         }
         taken.update(samples["pid"].unique())
@@ -64,15 +66,14 @@ def host_notices(spools: Sequence[Spool]) -> list[str]:
     return [_REFUSALS[note.key].format(note.text) for spool in spools for note in spool.notes if note.key in _REFUSALS]
 
 
-def _kept_samples(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, first_ns: int, taken: set[int]) -> pl.DataFrame:
+def _kept_samples(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, span_ns: Span, taken: set[int]) -> pl.DataFrame:
     submissions = submission_times(calls, ops)
-    last_ns = pl.lit(pl.concat([calls["end_ns"], ops["end_ns"]]).max())
     is_own = pl.col("child") == 0
     samples = (
         spool.tables[Record.SAMPLE]
         .filter(is_own | ~pl.col("child").is_in(taken))
         .with_columns(
-            pl.col("start_ns", "end_ns").clip(first_ns, last_ns),
+            pl.col("start_ns", "end_ns").clip(*span_ns),
             pid=pl.when(is_own).then(spool.pid).otherwise("child"),
             state=pl.col("state").replace_strict(_STATES, return_dtype=pl.String),
         )
@@ -80,7 +81,7 @@ def _kept_samples(spool: Spool, calls: pl.DataFrame, ops: pl.DataFrame, first_ns
     )
     # A worker prepares batches ahead of time, so what it does while the GPU is busy matters as much.
     kept = pl.concat([explaining_waits(samples.filter(is_own), submissions, ops), samples.filter(~is_own)])
-    return thinned(kept, np.r_[first_ns, submissions, calls["end_ns"].tail(1)])
+    return thinned(kept, np.r_[span_ns[0], submissions, span_ns[1]])
 
 
 class _Nodes:
@@ -127,10 +128,8 @@ def _begins_forked_child(file: str, function: str) -> bool:
     return function.endswith("_bootstrap") and file.endswith("multiprocessing/process.py")
 
 
-def _collections(
-    spool: Spool, stacks: Mapping[int, Sequence[Frame]], tree: FrameTree, first_ns: int, calls: pl.DataFrame
-) -> pl.DataFrame:
-    collections = spool.tables[Record.COLLECTION].filter(pl.col("start_ns").is_between(first_ns, calls["end_ns"].max()))
+def _collections(spool: Spool, stacks: Mapping[int, Sequence[Frame]], tree: FrameTree, span_ns: Span) -> pl.DataFrame:
+    collections = spool.tables[Record.COLLECTION].filter(pl.col("start_ns").is_between(*span_ns))
     rows: dict[int, int | None] = {}
     for stack in collections["stack"].unique(maintain_order=True):
         rows[stack] = None

@@ -37,7 +37,7 @@ def states():
         launch()  # site: contends
 
 
-def before_the_first_call():
+def around_the_calls():
     import nvtx
 
     for _ in range(3):
@@ -45,6 +45,8 @@ def before_the_first_call():
             spin(PART_S)  # site: prepares
             gc.collect()
             launch()
+            gc.collect()
+            spin(PART_S)  # site: tidies
 
 
 def prepare_batch():

@@ -39,11 +39,12 @@ def mostly(samples, *columns):
     return times.sort("time").row(-1)[:-1]
 
 
-def test_the_first_step_is_sampled_from_its_start_and_not_from_its_first_call():
-    trace = record("before_the_first_call", capture=Capture(range_name="step", skip=1, steps=2))
-    first_call_ns = trace.calls["start_ns"].min()
+def test_steps_are_sampled_before_the_first_call_and_after_the_last():
+    trace = record("around_the_calls", capture=Capture(range_name="step", skip=1, steps=2))
+    first_call_ns, last_call_ns = trace.calls["start_ns"].min(), trace.calls["end_ns"].max()
     assert under(trace, "prepares")["start_ns"].min() < first_call_ns
-    assert trace.collections["start_ns"].min() < first_call_ns
+    assert under(trace, "tidies")["end_ns"].max() > last_call_ns
+    assert trace.collections["start_ns"].min() < first_call_ns < last_call_ns < trace.collections["start_ns"].max()
 
 
 @pytest.mark.parametrize("version", PYTHONS)
