@@ -55,11 +55,13 @@ def propose(model: Model) -> Iterator[Proposal]:
 
 
 def _uncontended(waiting: HostTime, outlook: Outlook) -> Edit:
-    """A thread that has just been given the lock back counts as running, though it has yet to wake up and warm up."""
+    """A thread that has just been given the lock back counts as running, though it has yet to wake up.
+
+    Unlike a thread that pauses for other work of its own, it finds its core's caches as it left them.
+    """
     long = waiting.calls[waiting.call_ns > tuning.host.SLOWEST_DISPATCH_NS]
     handover_ns = np.minimum(waiting.model.host.other_ns[long], tuning.host.GIL_HANDOVER_NS[outlook])
-    removal = waiting.removal(outlook)
-    return replace(removal, cut_host=(*removal.cut_host, (long, handover_ns)))
+    return Edit(cut_host=((waiting.calls, waiting.call_ns), (long, handover_ns)))
 
 
 RULE = Rule(

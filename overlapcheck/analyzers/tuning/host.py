@@ -28,9 +28,9 @@ ASSUMED_WORKERS = 8
 WORKER_SPEED_RATIO = (1.0, 0.8, 0.55)
 """A worker's speed beside the others, over its speed alone: at best, expected, and where pairs share a core."""
 
-BATCH_RECEIPT_NS = (200_000, 700_000, 1_500_000)
+BATCH_RECEIPT_NS = (300_000, 900_000, 1_500_000)
 """What taking a batch from a worker costs the main thread, for its shared memory: at best, expected and at worst.
-The pinning thread does most of it, but under the interpreter's lock. No loop with workers ran below 0.87 ms a step."""
+The pinning thread does most of it, but under the interpreter's lock. Loops that do little else take 0.9 to 1.3 ms."""
 
 LIKE_GAPS_RATIO = 4.0
 """Between the same two calls, a gap this many times shorter than the typical one holds other code."""
@@ -53,9 +53,9 @@ COOLING_PAUSE_NS = 2_000_000
 COLD_HOST_NS = (1_000_000, 4_000_000)
 """After such a pause, the framework's dispatch is at its slowest up to the first of these, and warm from the second."""
 
-WARM_HOST_RATIO = ((0.45, 0.55, 1.0), (0.65, 0.8, 1.0))
+WARM_HOST_RATIO = ((0.45, 0.55, 1.0), (0.65, 0.9, 1.0))
 """For each of those two stretches, by outlook: dispatch with warm caches, over the same with cold ones. On an H100's
-host, 21 launches of a transformer took 0.85 ms after a pause and 0.45 without. Longer steps lost 1 ms."""
+host, 21 launches of a transformer took 0.85 ms after a pause and 0.45 without. Longer steps lost 0.5 to 1 ms."""
 
 GIL_HANDOVER_NS = (1_000_000, 400_000, 0)
 """Of a gap with a wait for the lock, what the samples miss of it: up to one sample, at its two ends together."""

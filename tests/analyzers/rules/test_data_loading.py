@@ -41,19 +41,19 @@ def only(program):
 
 
 def test_a_dataset_in_the_main_process_is_named_priced_and_planned():
-    diagnosis = in_the_main_process().diagnose()
+    diagnosis = in_the_main_process().diagnose(ignore=frozenset({"early-sync"}))  # each step ends with a wait
     found = finding(diagnosis, "data-loading")
     assert (raised(diagnosis), place(found), found.fix_id) == ({"data-loading"}, (12, "__getitem__"), 0)
     assert [(frame.line, frame.share) for frame in found.host_frames] == [(12, pytest.approx(1))]
     assert "20.0 ms, once a step" in found.message
-    assert diagnosis.window.predicted_ms == pytest.approx(5.7, rel=0.03)
+    assert diagnosis.window.predicted_ms == pytest.approx(5.9, rel=0.03)
 
 
 @pins("host.WORKER_HEADROOM_RATIO", "host.BATCH_RECEIPT_NS")
 def test_enough_workers_are_advised_and_a_batch_still_has_to_be_received():
     model = model_of(in_the_main_process())
     assert "num_workers=8" in proposals("data-loading", model)[0].remedy.text
-    assert time_ms("data-loading", model) == pytest.approx(5.72, abs=0.1)
+    assert time_ms("data-loading", model) == pytest.approx(5.92, abs=0.1)
 
 
 def test_the_workers_keep_up_with_what_other_fixes_leave():

@@ -52,7 +52,7 @@ def test_launches_after_a_long_pause_are_slow_until_the_caches_are_warm():
                 p.host(0.03), p.kernel(0.001)
         return time_ms("data-loading" if pause_ms < 2 else "gc-pause", model_of(p))
 
-    assert launching_ms(4) == pytest.approx(10 - 1.1, abs=0.2)
+    assert launching_ms(4) == pytest.approx(10 - 0.75, abs=0.2)
     assert launching_ms(1.8) > 10
 
 

@@ -36,6 +36,15 @@ def test_waking_up_goes_with_the_wait_and_the_threads_own_work_stays():
     assert time_ms("gil-contention", model_of(p)) == pytest.approx(2.6, abs=0.1)
 
 
+def test_the_launches_after_a_wait_for_the_lock_keep_their_pace():
+    p = SampledProgram(call_ms=0.02)
+    for _ in p.steps():
+        p.seen(5, own(8, "parse_logs"), tid=2), p.runs(5, own(40), "gil_wait")
+        for _ in range(100):
+            p.host(0.03), p.kernel(0.001)
+    assert time_ms("gil-contention", model_of(p)) == pytest.approx(5, abs=0.1)
+
+
 def test_the_loaders_pinning_thread_is_not_sent_to_another_process():
     p = SampledProgram()
     for _ in p.steps():
