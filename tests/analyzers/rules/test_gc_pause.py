@@ -53,7 +53,7 @@ def test_launches_after_a_long_pause_are_slow_until_the_caches_are_warm():
         return time_ms("data-loading" if pause_ms < 2 else "gc-pause", model_of(p))
 
     assert launching_ms(4) == pytest.approx(10 - 0.75, abs=0.2)
-    assert launching_ms(1.8) > 10
+    assert launching_ms(1.8) == pytest.approx(10 + 0.9, abs=0.2)  # with the receipt of a batch
 
 
 def test_a_sample_of_a_collection_is_not_charged_to_the_launches_beside_it():
