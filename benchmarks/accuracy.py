@@ -37,7 +37,8 @@ def record_pipelines(folder: Path, seed: int, count: int, alone: list[str]) -> N
     schedule = []
     for pipeline in accuracy_pipelines.generate(seed, count):
         batch = "blocking" if "launch-blocking" in pipeline.faults else "pipelines"
-        first, *others = (Turn(f"{pipeline.name}-fixed-{name}", name) for name in alone)
+        forms = accuracy_pipelines.FIXED_FORMS
+        first, *others = (Turn(f"{pipeline.name}-{form}-{name}", name) for form in forms for name in alone)
         schedule += [first, Turn(f"{pipeline.name}-slow-{batch}", batch), *others]
     play(players, folder, adds=True, schedule=schedule)
 
@@ -68,11 +69,12 @@ def record(folder: Path, seed: int, pipelines: int, loops: int, runs: int) -> No
     alone = [f"alone{run}" for run in range(runs)]
     if pipelines:
         record_pipelines(folder, seed, pipelines, alone)
+    calibrations = calibrate()  # now, since the link's speed drifts too
     if loops:
         record_loops(folder, seed, loops, alone)
     manifest = {
         "seed": seed,
-        "calibrations": {name: dataclasses.asdict(rates) for name, rates in calibrate().items()},
+        "calibrations": {name: dataclasses.asdict(rates) for name, rates in calibrations.items()},
         "pipelines": [dataclasses.asdict(each) for each in accuracy_pipelines.generate(seed, pipelines)],
         "loops": [dataclasses.asdict(each) for each in accuracy_loops.generate(seed, loops)],
     }

@@ -4,6 +4,7 @@ accuracy_pipelines.py SEED COUNT slow|fixed    runs each in turn; those that nee
 """
 
 import hashlib
+import itertools
 import os
 import random
 import sys
@@ -16,6 +17,7 @@ STREAMS = 8  # of each kind: one for every hardware queue
 MOST_BYTES = 512 << 20
 STEPS = 5
 SHAPES = ("compute-bound", "upload-bound", "download-bound", "balanced", "host-bound")
+FIXED_FORMS = ("fixed", "ahead")  # the second is for plans that also lift the wait at each step's end
 FAULT_SETS = (
     ("early-sync",),
     ("pageable-copy",),
@@ -110,12 +112,13 @@ class Machine:
         self.text = memoryview(bytes(range(256)) * (1 << 16))
         self.pool = ThreadPoolExecutor(2)
 
-    def step(self, pipeline: Pipeline) -> None:
+    def step(self, pipeline: Pipeline, waits: bool = True) -> None:
         if pipeline.threads == 1:
             self.submit(pipeline, 0)
         else:
             list(self.pool.map(self.submit_from_thread, [pipeline] * pipeline.threads, range(pipeline.threads)))
-        self.cuda.Context.synchronize()
+        if waits:
+            self.cuda.Context.synchronize()  # ends the step
 
     def submit_from_thread(self, pipeline: Pipeline, thread: int) -> None:
         self.context.push()
@@ -160,7 +163,7 @@ class Machine:
             consumer.wait_for_event(self.events[thread].record(producer))
 
 
-def time_steps(machine: Machine, pipeline: Pipeline, name: str) -> None:
+def time_steps(machine: Machine, pipeline: Pipeline, form: str, name: str) -> None:
     import nvtx
     from stopwatch import report
 
@@ -168,9 +171,9 @@ def time_steps(machine: Machine, pipeline: Pipeline, name: str) -> None:
         with nvtx.annotate("warmup"):
             machine.step(pipeline)
         start_s = time.perf_counter()
-        for _ in range(STEPS):
+        for number in range(1, STEPS + 1):
             with nvtx.annotate("step"):
-                machine.step(pipeline)
+                machine.step(pipeline, waits=form != "ahead" or number == STEPS)
         mean_ms = (time.perf_counter() - start_s) * 1000 / STEPS
     report(name, mean_ms)
 
@@ -183,7 +186,8 @@ def main() -> None:
         pipelines = [pipeline.fixed() for pipeline in pipelines]
     blocking, machine = "CUDA_LAUNCH_BLOCKING" in os.environ, Machine()
     own = [each for each in pipelines if ("launch-blocking" in each.faults) == blocking]
-    take_turns((f"{each.name}-{form}-{NAME}", partial(time_steps, machine, each)) for each in own)
+    runs = itertools.product(own, FIXED_FORMS if form == "fixed" else [form])
+    take_turns((f"{each.name}-{its}-{NAME}", partial(time_steps, machine, each, its)) for each, its in runs)
 
 
 if __name__ == "__main__":

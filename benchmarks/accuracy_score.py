@@ -29,6 +29,11 @@ class Result:
     @property
     def fixed_runs_ms(self) -> list[float]:
         """Of the form that follows the advice."""
+        waits = [
+            found for found in self.diagnosis.findings if (found.rule, found.severity) == ("early-sync", "warning")
+        ]
+        if "ahead" in self.alone_ms and any("# ends the step" in (found.location.code or "") for found in waits):
+            return self.alone_ms["ahead"]
         graph = "graph" in self.alone_ms and ("launch-bound" in self.warned or "fixed" not in self.alone_ms)
         return self.alone_ms["graph" if graph else "fixed"]
 

@@ -25,6 +25,7 @@ from overlapcheck.analyzers.base.phrases import size
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.places import by_place
+from overlapcheck.analyzers.proposals.lock_edits import with_lock_released
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, how_often
 from overlapcheck.analyzers.proposals.wait_edits import (
     completes_value_read,
@@ -67,8 +68,9 @@ def _with_no_staging(model: Model, edit: Edit, uploads: OpIds) -> Edit:
 
 def _made_asynchronous(model: Model, calls: Ints) -> Edit:
     """The wait goes. A copy that takes its chunk's stream also leaves the legacy stream, and that stream's barrier."""
-    edit, edges = lift(model, calls), model.edges
-    same_place = np.isin(model.calls.site, model.calls.site[calls])
+    edges, same_place = model.edges, np.isin(model.calls.site, model.calls.site[calls])
+    holders = where(same_place & model.activity.calls_of(CallKind.COPY_SYNC))
+    edit = with_lock_released(model, lift(model, calls), holders)
     moved = on_borrowed_stream(model) & pick(same_place, model.ops.call, False) & (model.ops.instance >= 0)
     if not moved.any():
         return edit

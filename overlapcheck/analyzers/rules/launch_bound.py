@@ -8,11 +8,11 @@ uploads and allocations that block capture. Under `generate()`, `Trainer`, Light
 their own option.
 
 **Prediction.** Each unbroken run of short launches becomes one graph launch: the host time between them goes, and the
-kernels follow each other about a microsecond apart. Where such runs are most of the step, or part of a PyTorch model,
-the graph takes in all its kernels. A framework's option compiles only the model, so there the launches of its own loop
-stay, and each pass gains the compiled wrapper's cost. Graph launches and launches after long host gaps never count.
-Where a step is a single launch, the run spans the steps, and the saving is a ceiling. A graph can hide other faults of
-the host. Those stay in the plan, before it, since they are easier to mend.
+kernels follow each other about a microsecond apart. Where such runs are most of the step, or a PyTorch model keeps the
+GPU waiting for its launches, the graph takes in all its kernels. A framework's option compiles only the model, so there
+the launches of its own loop stay, and each pass gains the compiled wrapper's cost. Graph launches and launches after
+long host gaps never count. Where a step is a single launch, the run spans the steps, and the saving is a ceiling. A
+graph can hide other faults of the host. Those stay in the plan, before it, since they are easier to mend.
 """
 
 from collections.abc import Iterator
@@ -65,6 +65,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     calls, nodes = model.calls, model.nodes
     one_launch_a_step = model.instances > 1 and len(model.calls_in_window(calls.op >= 0)) == model.instances
     captured = _captured_calls(model, across_steps=one_launch_a_step)
+    captured = captured if len(captured) else _starved_in_a_model(model)
     is_launch = _launches(model)
     launches = captured[is_launch[captured]]
     if not len(launches):
@@ -140,9 +141,30 @@ def _launches(model: Model) -> Bools:
 
 def _is_whole_step(model: Model, launches: CallIds) -> bool:
     """The short launches are most of it, or it is a PyTorch model's, which nobody captures in part."""
+    return 2 * len(launches) > len(model.calls_in_window(_launches(model))) or _runs_a_pytorch_model(model)
+
+
+def _runs_a_pytorch_model(model: Model) -> bool:
     submissions = len(model.calls_in_window(_launches(model)))
-    runs_a_model = submissions >= tuning.host.DISPATCHED_LAUNCHES * model.instances
-    return 2 * len(launches) > submissions or (runs_a_model and model.trace.info.library == Library.PYTORCH)
+    return (
+        model.trace.info.library == Library.PYTORCH and submissions >= tuning.host.DISPATCHED_LAUNCHES * model.instances
+    )
+
+
+def _starved_in_a_model(model: Model) -> CallIds:
+    """Long kernels between the short ones can break every run, while the GPU still waits for launch after launch."""
+    if not _runs_a_pytorch_model(model):
+        return no_indices()
+    launches = _between_kernels(model)
+    launches = launches[(_launches(model) & (model.host.gap_ns < model.host.dispatch_limit_ns))[launches]]
+    kernels, period_ns = (
+        model.calls.op[launches],
+        (model.calls.end - model.calls.start + dispatch_gaps(model))[launches],
+    )
+    starved = launches[
+        is_any(model.starts.cause[kernels], Cause.HOST_SUBMIT) & (model.engines.work[kernels] < period_ns)
+    ]
+    return starved if len(starved) >= tuning.rules.GRAPH_LAUNCHES * model.instances else no_indices()
 
 
 def _between_kernels(model: Model) -> CallIds:

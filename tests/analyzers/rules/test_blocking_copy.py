@@ -1,4 +1,5 @@
 import pytest
+from rulecases import model_of, time_ms
 from tracebuilder import Program, finding, raised
 
 from overlapcheck.trace.kinds import Library
@@ -37,3 +38,15 @@ def test_a_synchronous_copy_cannot_move_to_another_stream_by_itself():
         for _ in range(4):
             p.upload(2, 0, blocking=True), p.kernel(5, 0)
     assert raised(p.diagnose()) == {"blocking-copy", "single-stream"}
+
+
+def test_a_call_that_stalled_on_the_copys_lock_is_quick_once_the_copy_is_asynchronous():
+    p = Program()
+    for _ in p.steps():
+        with p.thread(2, join=False):
+            p.host(0.1)
+            stalled = p.kernel(4, stream=2, not_before=p.now + 4_920_000)
+            p.tables["calls"][-1]["end_ns"] = p.now = stalled["start_ns"]
+        p.download(5, stream=1, blocking=True, line=7), p.kernel(0.01, stream=1)
+        p.host(0.1)
+    assert time_ms("blocking-copy", model_of(p)) == pytest.approx(5, abs=0.3)

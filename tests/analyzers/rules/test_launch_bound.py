@@ -169,3 +169,14 @@ def test_a_fault_that_a_graph_would_hide_stays_in_the_plan_before_it():
     by_id = {found.fix_id: found for found in diagnosis.findings}
     assert [by_id[fix].rule for step in diagnosis.plan for fix in step.fix_ids] == ["gc-pause", "launch-bound"]
     assert finding(diagnosis, "gc-pause").saving_ms > 3
+
+
+def test_a_model_whose_long_kernels_break_every_run_still_gets_its_graph():
+    def with_kernels_of(long_ms):
+        p = Program(library="pytorch")
+        for _ in p.steps():
+            for _ in range(20):
+                p.host(0.015), p.kernel(long_ms), p.host(0.09), p.kernel(0.003)
+        return raised(p.diagnose())
+
+    assert "launch-bound" in with_kernels_of(0.08) and "launch-bound" not in with_kernels_of(0.3)

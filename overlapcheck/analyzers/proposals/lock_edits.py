@@ -1,0 +1,34 @@
+"""A synchronous copy holds the driver's lock, so other threads' calls wait for it: between calls, or inside them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.arrays import mask_of, pick, where
+from overlapcheck.analyzers.base.ids import CallIds
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.replay.replay import Edit
+
+
+def with_lock_released(model: Model, edit: Edit, holders: CallIds) -> Edit:
+    """These calls no longer lock other threads out."""
+    holding = mask_of(model.nodes.exit[holders], len(model.nodes))
+    between_calls = model.lock_edges[holding[model.edges.source[model.lock_edges]]]
+    entries = model.nodes.entry[_stalled_under(model, holders)]
+    to_typical = np.minimum(model.holds.typical_cost_ns / np.maximum(model.work[entries], 1), 1)
+    return replace(edit, drop=np.r_[edit.drop, between_calls], scale=(*edit.scale, (entries, to_typical)))
+
+
+def _stalled_under(model: Model, holders: CallIds) -> CallIds:
+    """Submissions of other threads that began inside one of these calls, and returned just after it."""
+    calls = model.calls
+    is_long = calls.end - calls.start > tuning.model.WAKE_UP_NS
+    stalled = where(is_long & (calls.op >= 0) & ~model.holds.any)
+    by_end = holders[np.argsort(calls.end[holders], kind="stable")]
+    holder = pick(by_end, np.searchsorted(calls.end[by_end], calls.end[stalled], "right") - 1)
+    stalled, holder = stalled[holder >= 0], holder[holder >= 0]
+    other_thread = (calls.thread[holder] != calls.thread[stalled]) & (calls.process[holder] == calls.process[stalled])
+    began_inside = calls.start[holder] <= calls.start[stalled]
+    returned_at_once = calls.end[stalled] - calls.end[holder] < tuning.model.WAKE_UP_NS
+    return stalled[other_thread & began_inside & returned_at_once]
