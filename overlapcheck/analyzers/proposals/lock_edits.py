@@ -31,4 +31,4 @@ def _stalled_under(model: Model, holders: CallIds) -> CallIds:
     other_thread = (calls.thread[holder] != calls.thread[stalled]) & (calls.process[holder] == calls.process[stalled])
     began_inside = calls.start[holder] <= calls.start[stalled]
     returned_at_once = calls.end[stalled] - calls.end[holder] < tuning.model.WAKE_UP_NS
-    return stalled[other_thread & began_inside & returned_at_once]
+    return stalled[where(other_thread & began_inside & returned_at_once)]
