@@ -83,16 +83,14 @@ def _lock_waits(activity: Activity) -> tuple[CallIds, CallIds]:
     """A thread that resumes just as another's long call returns was locked out, by the driver or the GIL."""
     calls = activity.calls
     long_calls = where((calls.end - calls.start > tuning.model.WAKE_UP_NS) & ~activity.calls_of(*WAITS))
-    long_calls = long_calls[np.argsort(calls.end[long_calls], kind="stable")]
     paused_at = pick(calls.end, calls.previous, np.inf)
     pause = calls.start - paused_at
     resumed = where(pause > tuning.model.WAKE_UP_NS)
-    holder = pick(long_calls, np.searchsorted(calls.end[long_calls], calls.start[resumed], "right") - 1)
-    other_thread = (calls.thread[holder] != calls.thread[resumed]) & (calls.process[holder] == calls.process[resumed])
+    holder = calls.last_to_return(long_calls, resumed, calls.start[resumed])
     held_during_pause = calls.end[holder] - np.maximum(calls.start[holder], paused_at[resumed])
     spans_pause = held_during_pause > tuning.model.LOCKED_OUT_SHARE * pause[resumed]
     resumed_at_once = calls.start[resumed] - calls.end[holder] < 2 * tuning.model.WAKE_UP_NS
-    accepted = (holder >= 0) & other_thread & spans_pause & resumed_at_once
+    accepted = (holder >= 0) & spans_pause & resumed_at_once
     return holder[accepted], resumed[accepted]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import mask_of, pick, where
+from overlapcheck.analyzers.base.arrays import mask_of, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.replay.replay import Edit
@@ -25,10 +25,7 @@ def _stalled_under(model: Model, holders: CallIds) -> CallIds:
     calls = model.calls
     is_long = calls.end - calls.start > tuning.model.WAKE_UP_NS
     stalled = where(is_long & (calls.op >= 0) & ~model.holds.any)
-    by_end = holders[np.argsort(calls.end[holders], kind="stable")]
-    holder = pick(by_end, np.searchsorted(calls.end[by_end], calls.end[stalled], "right") - 1)
-    stalled, holder = stalled[holder >= 0], holder[holder >= 0]
-    other_thread = (calls.thread[holder] != calls.thread[stalled]) & (calls.process[holder] == calls.process[stalled])
+    holder = calls.last_to_return(holders, stalled, calls.end[stalled])
     began_inside = calls.start[holder] <= calls.start[stalled]
     returned_at_once = calls.end[stalled] - calls.end[holder] < tuning.model.WAKE_UP_NS
-    return stalled[where(other_thread & began_inside & returned_at_once)]
+    return stalled[where((holder >= 0) & began_inside & returned_at_once)]

@@ -58,7 +58,7 @@ def recorder_cost(model: Model) -> RecorderCost | None:
     if model.trace.laps.is_empty() and not model.trace.info.call_overhead_ns:
         return None
     dispatch = _Dispatch.of(model)
-    estimate_ns = _estimate_ns(model, dispatch.submitting, dispatch.total_ns)
+    estimate_ns = _estimate_ns(model, dispatch)
     measured = _measured(model, dispatch, estimate_ns)
     if measured is None and not model.trace.info.call_overhead_ns:
         return None
@@ -101,9 +101,9 @@ def _in_usual_steps(model: Model) -> CallIds:
     return where(pick(model.usual, model.calls.instance, False))
 
 
-def _estimate_ns(model: Model, submitting: CallIds, dispatch_ns: float) -> float:
-    in_a_loop_ns = model.trace.info.call_overhead_ns
-    in_proportion_ns = dispatch_ns * in_a_loop_ns / (in_a_loop_ns + tuning.recorder.BARE_LAUNCH_NS)
+def _estimate_ns(model: Model, dispatch: _Dispatch) -> float:
+    in_a_loop_ns, submitting = model.trace.info.call_overhead_ns, dispatch.submitting
+    in_proportion_ns = dispatch.total_ns * in_a_loop_ns / (in_a_loop_ns + tuning.recorder.BARE_LAUNCH_NS)
     least_ns = float(in_a_loop_ns)
     if model.trace.sites["file"].str.ends_with(".py").any():
         launches = submitting[model.activity.calls_of(CallKind.LAUNCH)[submitting]]

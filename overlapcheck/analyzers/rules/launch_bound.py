@@ -24,6 +24,7 @@ from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.advice.graphs import compiles_only_the_model, graph_remedy, has_its_graph, in_model
 from overlapcheck.analyzers.base.arrays import (
     Bools,
+    Floats,
     Ints,
     dense,
     group_order,
@@ -100,7 +101,7 @@ def propose(model: Model) -> Iterator[Proposal]:
         )
         yield Proposal(message, _BATCHING, launches, kernels, edit, Role.CEILING)
         return
-    period_ns = float(np.mean((calls.end - calls.start + dispatch_gaps(model))[launches]))
+    period_ns = float(np.mean(_period_ns(model)[launches]))
     proposal = Proposal(
         f"The host needs {duration(period_ns)} for each of {per_step(model, launches):,} launches, and the GPU only "
         f"{duration(float(np.mean(model.engines.work[kernels])))} to run each.",
@@ -139,6 +140,11 @@ def _launches(model: Model) -> Bools:
     return np.asarray((model.calls.op >= 0) & ~model.activity.calls_of(CallKind.HOST_FUNCTION))
 
 
+def _period_ns(model: Model) -> Floats:
+    """By call: its own length, and the gap before it."""
+    return model.calls.end - model.calls.start + dispatch_gaps(model)
+
+
 def _is_whole_step(model: Model, launches: CallIds) -> bool:
     """The short launches are most of it, or it is a PyTorch model's, which nobody captures in part."""
     return 2 * len(launches) > len(model.calls_in_window(_launches(model))) or _runs_a_pytorch_model(model)
@@ -155,15 +161,13 @@ def _starved_in_a_model(model: Model) -> CallIds:
     """Long kernels between the short ones can break every run, while the GPU still waits for launch after launch."""
     if not _runs_a_pytorch_model(model):
         return no_indices()
-    launches = _between_kernels(model)
-    launches = launches[(_launches(model) & (model.host.gap_ns < model.host.dispatch_limit_ns))[launches]]
-    kernels, period_ns = (
-        model.calls.op[launches],
-        (model.calls.end - model.calls.start + dispatch_gaps(model))[launches],
-    )
-    starved = launches[
-        is_any(model.starts.cause[kernels], Cause.HOST_SUBMIT) & (model.engines.work[kernels] < period_ns)
-    ]
+    candidates = _between_kernels(model)
+    follows_dispatch = model.host.gap_ns < model.host.dispatch_limit_ns
+    launches = candidates[(_launches(model) & follows_dispatch)[candidates]]
+    kernels = model.calls.op[launches]
+    gpu_waited = is_any(model.starts.cause[kernels], Cause.HOST_SUBMIT)
+    shorter_than_its_launch = model.engines.work[kernels] < _period_ns(model)[launches]
+    starved = launches[gpu_waited & shorter_than_its_launch]
     return starved if len(starved) >= tuning.rules.GRAPH_LAUNCHES * model.instances else no_indices()
 
 

@@ -79,6 +79,14 @@ class Calls:
             before = np.where(at_boundary, self.previous[before], before)
         return before
 
+    def last_to_return(self, candidates: CallIds, waiters: CallIds, by_ns: Floats) -> CallIds:
+        """By waiter: the last candidate to return by its time; -1 unless another thread of its process made it."""
+        by_end = candidates[np.argsort(self.end[candidates], kind="stable")]
+        last = pick(by_end, np.searchsorted(self.end[by_end], by_ns, "right") - 1)
+        same_process = pick(self.process, last) == self.process[waiters]
+        last[~same_process | (pick(self.thread, last) == self.thread[waiters])] = -1
+        return last
+
 
 @dataclass(frozen=True, eq=False)
 class Ops:

@@ -43,8 +43,10 @@ def host_tables(
     for spool, stacks in reversed(list(zip(spools, call_stacks, strict=True))):
         calls, ops, ranges = (tables[name].filter(pid=spool.pid) for name in ("calls", "ops", "ranges"))
         # The first step may load its batch before its first call, and the last collect garbage after its last.
-        times_ns = pl.concat(table[name] for table in (calls, ops, ranges) for name in ("start_ns", "end_ns"))
-        span_ns = (int(times_ns.to_numpy().min()), int(times_ns.to_numpy().max())) if len(times_ns) else (0, 0)
+        times_ns = pl.concat(
+            table[name] for table in (calls, ops, ranges) for name in ("start_ns", "end_ns")
+        ).to_numpy()
+        span_ns = (int(times_ns.min()), int(times_ns.max())) if len(times_ns) else (0, 0)
         samples = _kept_samples(spool, calls, ops, span_ns, taken)
         nodes = _Nodes(spool, samples["node"], tree, folder)
         samples = samples.with_columns(frame=pl.col("node").replace_strict(nodes.rows, return_dtype=pl.Int32))

@@ -305,5 +305,5 @@ void call_read_arguments(Call *call) {
         call->record.source = FIRST_BYTE(copy, src, copy->srcZ * copy->srcHeight + copy->srcY);
         call->record.destination = FIRST_BYTE(copy, dst, copy->dstZ * copy->dstHeight + copy->dstY);
     }
-    if (!call->stream) call->stream = function->per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+    call->stream = function_stream(function, call->stream);
 }

@@ -6,7 +6,7 @@
 #include "base/records.h"
 #include "base/watchers.h"
 
-/* The `role_` functions below test ranges of this list. */
+/* The functions below test ranges of this list. */
 typedef enum {
     ROLE_PLAIN,
     ROLE_STREAM_ATTRIBUTE,
@@ -60,9 +60,6 @@ static inline bool role_concerns_order_or_memory(Role role) { return role >= ROL
 static inline bool role_submits_or_frees(Role role) { return role >= ROLE_FREE; }
 static inline bool role_touches_memory(Role role) { return role >= ROLE_COPY; }
 static inline bool role_launches(Role role) { return role >= ROLE_LAUNCH; }
-static inline bool role_concerns_a_graph(Role role) {
-    return (role >= ROLE_INSTANTIATE && role <= ROLE_DESTROY_GRAPH) || role == ROLE_LAUNCH_GRAPH;
-}
 static inline bool role_runs_host_code(Role role) { return role == ROLE_HOST_FUNCTION || role == ROLE_STREAM_CALLBACK; }
 
 /* 1 + an argument's offset in its function's `_params` structure; 0 if the function has no such argument. */
@@ -104,7 +101,15 @@ bool function_can_fail_in_runtime(const char *name);
 static inline bool function_allocates_managed(const Function *function) { return function->block == BLOCK_MANAGED; }
 
 static inline bool function_launches(const Function *function) { return role_launches(function->role); }
-static inline bool function_concerns_a_graph(const Function *function) { return role_concerns_a_graph(function->role); }
+static inline bool function_concerns_a_graph(const Function *function) {
+    Role role = function->role;
+    return (role >= ROLE_INSTANTIATE && role <= ROLE_DESTROY_GRAPH) || role == ROLE_LAUNCH_GRAPH;
+}
+
+/* The stream that `given` stands for in this function: never null. */
+static inline CUstream function_stream(const Function *function, CUstream given) {
+    return given ? given : function->per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+}
 
 static inline uint64_t call_argument(const Call *call, Position position) {
     uint64_t value = 0;

@@ -113,8 +113,7 @@ static void give_up(Graph *graph) {
 }
 
 static CUstream stream_of(const Call *call) {
-    CUstream stream = ((const cuGraphLaunch_params *)call->parameters)->hStream;
-    return stream ? stream : call->function->per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
+    return function_stream(call->function, ((const cuGraphLaunch_params *)call->parameters)->hStream);
 }
 
 static unsigned long long id_of(CUstream stream) {

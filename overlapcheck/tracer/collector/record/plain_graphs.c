@@ -6,6 +6,7 @@
 #include "base/libraries.h"
 #include "base/parameters.h"
 #include "base/spool.h"
+#include "record/memory_owner.h"
 
 /* Wider than COMMUNICATION_KERNEL in overlapcheck/trace/names.py. A false match only costs time. */
 static const char *const COMMUNICATION_WORDS[] = {
@@ -23,16 +24,10 @@ static bool only_computes(CUgraphNode node) {
     return name != NULL;
 }
 
-/* -1 for any other memory than a GPU's own. */
+/* Negative for any other memory than a GPU's own. */
 static int device_of(CUmemorytype given_type, CUdeviceptr address) {
-    if (given_type != CU_MEMORYTYPE_DEVICE && given_type != CU_MEMORYTYPE_UNIFIED) return -1;
-    unsigned type = 0, managed = 0;
-    int ordinal = -1;
-    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-    void *answers[] = {&type, &managed, &ordinal};
-    driver.cuPointerGetAttributes(COUNT(asked), asked, answers, address);
-    return type == CU_MEMORYTYPE_DEVICE && !managed ? ordinal : -1;
+    bool may_be_on_a_gpu = given_type == CU_MEMORYTYPE_DEVICE || given_type == CU_MEMORYTYPE_UNIFIED;
+    return may_be_on_a_gpu ? memory_owner(address) : OWNER_NONE;
 }
 
 static bool copies_within_a_gpu(CUgraphNode node) {

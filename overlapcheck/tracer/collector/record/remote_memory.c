@@ -4,19 +4,14 @@
 #include <string.h>
 
 #include "base/parameters.h"
-#include "base/spool.h"
+#include "record/memory_owner.h"
 
 enum { MOST_ARGUMENT_BYTES = 4096 };
 
 static bool is_remote(uint64_t word, CUdevice device) {
     if (word >> 32 == 0 || word >> 57) return false; /* a count or a float: no mapping lies there */
-    unsigned type = 0, managed = 0;
-    int ordinal = device;
-    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-    void *answers[] = {&type, &managed, &ordinal};
-    if (driver.cuPointerGetAttributes(COUNT(asked), asked, answers, word) != CUDA_SUCCESS || managed) return false;
-    return type == CU_MEMORYTYPE_HOST || (type == CU_MEMORYTYPE_DEVICE && ordinal != device);
+    int owner = memory_owner(word);
+    return owner != OWNER_NONE && owner != device;
 }
 
 /* Pointers can sit inside a struct, so every aligned word is a candidate. */
