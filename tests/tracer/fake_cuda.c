@@ -26,7 +26,8 @@ enum { RECORD_BYTES = 256 };
     X(cuMemcpyDtoHAsync_v2) X(cuMemcpy3DAsync_v2) X(cuMemsetD2D16Async) X(cuStreamSynchronize) X(cuEventQuery) \
     X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuLaunchHostFunc_v2) X(cuMemcpyWithAttributesAsync)          \
     X(cuMemcpyOfTheFutureAsync) X(cuMemcpyBatchAsync_v2) X(cuMemMap) X(cuGreenCtxRecordEvent) X(cuMemcpyAsync) \
-    X(cuGraphExecDestroy) X(cuGraphNodeSetEnabled)
+    X(cuGraphExecDestroy) X(cuGraphNodeSetEnabled) X(cuGraphExecHostNodeSetParams)                                \
+    X(cuGraphExecEventRecordNodeSetEvent)
 
 #include "fake_sanitizer.h"
 

@@ -67,5 +67,7 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *e, CUgraph g, unsigned long long f) { TRACED(cuGraphInstantiateWithFlags, instantiate(e, g), &(cuGraphInstantiateWithFlags_params){e, g, f}) }
 CUresult cuGraphExecDestroy(CUgraphExec e) { TRACED(cuGraphExecDestroy, live_executables--, &(cuGraphExecDestroy_params){e}) }
 CUresult cuGraphNodeSetEnabled(CUgraphExec e, CUgraphNode n, unsigned on) { TRACED(cuGraphNodeSetEnabled, , &(cuGraphNodeSetEnabled_params){e, n, on}) }
+CUresult cuGraphExecHostNodeSetParams(CUgraphExec e, CUgraphNode n, const CUDA_HOST_NODE_PARAMS *p) { TRACED(cuGraphExecHostNodeSetParams, , &(cuGraphExecHostNodeSetParams_params){e, n, p}) }
+CUresult cuGraphExecEventRecordNodeSetEvent(CUgraphExec e, CUgraphNode n, CUevent v) { TRACED(cuGraphExecEventRecordNodeSetEvent, , &(cuGraphExecEventRecordNodeSetEvent_params){e, n, v}) }
 CUresult cuGraphExecGetFlags(CUgraphExec e, cuuint64_t *flags) { return *flags = 0, CUDA_SUCCESS; }
 CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t *id) { return *id = (uintptr_t)node, CUPTI_SUCCESS; }

@@ -100,6 +100,14 @@ def branches():
     cuda.cuGraphInstantiateWithFlags(byref(graph), None, 0)
     for _ in range(5):
         cuda.cuGraphLaunch(graph, None)
+    return graph
+
+
+def changed_node():
+    """`--by FUNCTION` changes a node of the graph."""
+    graph = branches()
+    getattr(cuda, sys.argv[sys.argv.index("--by") + 1])(graph, None, None)
+    cuda.cuGraphLaunch(graph, None)
 
 
 def few_bytes():

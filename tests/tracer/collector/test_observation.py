@@ -43,6 +43,19 @@ def test_their_near_misses_are_cleared():
 
 
 @observing
+@pytest.mark.parametrize(
+    ("function", "unchecked"),
+    [
+        ("cuGraphExecHostNodeSetParams", []),
+        ("cuGraphExecEventRecordNodeSetEvent", []),
+        ("cuGraphNodeSetEnabled", [("unread-graph", 1, False)]),
+    ],
+)
+def test_a_graph_stays_checked_unless_a_change_may_move_its_copies(function, unchecked):
+    assert unseen(judged("changed_node", "--fixed", "--by", function)) == unchecked
+
+
+@observing
 def test_a_loop_is_observed_a_few_times_and_again_when_it_changes(capfd):
     assert findings(judged("loop")) == [("missing-edge", "proven")]
     observed, unpatched = map(int, capfd.readouterr().out.split())

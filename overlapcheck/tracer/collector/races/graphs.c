@@ -78,8 +78,16 @@ void graphs_forget(CUgraphExec executable) {
     give_back(graph);
 }
 
+/* Such a node lifts every guard whatever its parameters, and has no footprint that could become outdated. */
+static bool sets_a_signalling_node(const char *function) {
+    static const char *const KINDS[] = {"ExecHostNode", "ExecEvent", "ExecExternalSem", "ExecBatchMemOp"};
+    for (size_t i = 0; i < COUNT(KINDS); i++)
+        if (strstr(function, KINDS[i])) return true;
+    return false;
+}
+
 void graphs_on_changed(CUgraphExec executable, const char *function) {
-    Graph *graph = borrow(executable);
+    Graph *graph = sets_a_signalling_node(function) ? NULL : borrow(executable);
     if (!graph) return;
     bool only_kernels =
         strstr(function, "KernelNode") || (strstr(function, "ChildGraph") && !graph->nodes.children_copy);
