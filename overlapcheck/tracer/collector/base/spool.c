@@ -57,8 +57,8 @@ void spool_forget_parent(void) {
     memset(writing, 0, sizeof writing);
 }
 
-static void append(RecordType type, size_t record_bytes, const void *head, size_t head_bytes, const void *tail,
-                   size_t tail_bytes) {
+HOT static void append(RecordType type, size_t record_bytes, const void *head, size_t head_bytes, const void *tail,
+                       size_t tail_bytes) {
     if (!accepting) return;
     pthread_mutex_lock(&filling_lock);
     Buffer *buffer = &filling[type];
@@ -80,7 +80,7 @@ static void append(RecordType type, size_t record_bytes, const void *head, size_
     if (needed > BACKLOG_BYTES) spool_flush();
 }
 
-void spool_add(RecordType type, const void *records, size_t record_bytes, size_t count) {
+HOT void spool_add(RecordType type, const void *records, size_t record_bytes, size_t count) {
     if (count) append(type, record_bytes, records, record_bytes * count, NULL, 0);
 }
 
@@ -159,17 +159,19 @@ void spool_flush(void) { flush(false); }
 
 void spool_mark_complete(void) { flush(true); }
 
-bool spool_first_use(uint64_t id) {
-    uint64_t mark = id + spool_generation;
-    _Atomic uint64_t *latest = &recent[(id >> 40) % RECENT_SLOTS];
-    if (atomic_load_explicit(latest, memory_order_relaxed) == mark) return false;
-    atomic_store_explicit(latest, mark, memory_order_relaxed);
-    _Atomic uint64_t *pair = &known[(id >> 20) % (KNOWN_SLOTS / 2) * 2];
+/* Each id has two slots, or two ids that share one would push each other out in every step. False if it was there. */
+static inline bool add_mark(_Atomic uint64_t *pair, uint64_t mark) {
     uint64_t newer = atomic_load_explicit(&pair[0], memory_order_relaxed);
     if (newer == mark || atomic_load_explicit(&pair[1], memory_order_relaxed) == mark) return false;
     atomic_store_explicit(&pair[1], newer, memory_order_relaxed);
     atomic_store_explicit(&pair[0], mark, memory_order_relaxed);
     return true;
+}
+
+HOT bool spool_first_use(uint64_t id) {
+    uint64_t mark = id + spool_generation;
+    return add_mark(&recent[(id >> 40) % (RECENT_SLOTS / 2) * 2], mark) &&
+           add_mark(&known[(id >> 20) % (KNOWN_SLOTS / 2) * 2], mark);
 }
 
 uint64_t hash_bytes(const void *data, size_t bytes) {
@@ -198,7 +200,7 @@ void spool_note(const char *key, const char *text, int64_t number) {
     SPOOL(record);
 }
 
-uint32_t spool_thread(void) {
+HOT uint32_t spool_thread(void) {
     static __thread struct {
         uint32_t tid, generation;
     } self;

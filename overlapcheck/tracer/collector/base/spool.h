@@ -7,6 +7,9 @@
 #include "base/records.h"
 
 #define EXPORT __attribute__((visibility("default")))
+/* For functions that run at every launch, so that the linker puts them on the same few pages. A framework runs so much
+ * code between two launches that each page costs a TLB miss. */
+#define HOT __attribute__((hot))
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* Changes with each new file, so that a cache of what was already written can tell that it is stale. */

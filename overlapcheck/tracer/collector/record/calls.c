@@ -75,7 +75,7 @@ static bool keep_track(Thread *thread, const Function *function) {
     return true;
 }
 
-void calls_on_callback(const Callback *callback) {
+HOT void calls_on_callback(const Callback *callback) {
     Thread *thread = &this_thread;
     if (thread->ignored || !keep_track(thread, callback->function)) return;
     bool outermost = callback->entering ? thread->depth++ == 0 : thread->depth > 0 && --thread->depth == 0;
@@ -120,4 +120,4 @@ bool calls_are_ignored(void) { return this_thread.ignored; }
 
 bool calls_in_progress(void) { return this_thread.depth > 0; }
 
-bool calls_any_capturing(void) { return capturing_streams > 0; }
+HOT bool calls_any_capturing(void) { return capturing_streams > 0; }

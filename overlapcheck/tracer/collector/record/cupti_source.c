@@ -1,5 +1,6 @@
 #include "record/cupti_source.h"
 
+#include "base/spool.h"
 #include "record/activities.h"
 #include "record/calls.h"
 #include "record/graph_nodes.h"
@@ -38,7 +39,7 @@ static void on_resource_callback(CUpti_CallbackId id, const CUpti_ResourceData *
     }
 }
 
-static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
+HOT static void CUPTIAPI on_callback(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
     (void)unused;
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API || domain == CUPTI_CB_DOMAIN_RUNTIME_API) {
         if (id < MOST_CALLBACKS) on_api_callback(domain, id, data);

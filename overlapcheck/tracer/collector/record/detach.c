@@ -111,7 +111,7 @@ static void detach(CUcontext context) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void note_obstacles(const Call *call) {
+HOT static void note_obstacles(const Call *call) {
     Role role = call->function->role;
     if (function_allocates_managed(call->function)) has_managed_memory = true;
     if (role == ROLE_BEGIN_CAPTURE || role == ROLE_INSTANTIATE) has_graphs = true;
@@ -122,7 +122,7 @@ static Tries *tries_after(const Function *function) {
     return is_wait(function) ? &after_waits : NULL;
 }
 
-static void try_to_detach(const Call *call) {
+HOT static void try_to_detach(const Call *call) {
     Tries *tries = stage == ALLOWED && call->record.result == CUDA_SUCCESS ? tries_after(call->function) : NULL;
     if (!tries || !is_safe(call->context)) return;
     uint64_t due_ns = tries->next_ns;

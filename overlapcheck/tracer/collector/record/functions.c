@@ -284,7 +284,7 @@ bool function_is_always_watched(const Function *function) {
     }
 }
 
-void call_read_arguments(Call *call) {
+HOT void call_read_arguments(Call *call) {
     const Function *function = call->function;
     call->has_stream = function->stream != 0;
     call->stream = function->stream == DEFAULT_STREAM ? NULL : (CUstream)call_argument(call, function->stream);

@@ -111,7 +111,7 @@ static void on_new_stream(const Call *call) {
 }
 
 /* Only a kernel's first launch on each stream is examined, which keeps the cost off the program's loop. */
-static void examine_launch(const Call *call, CUfunction function, void **arguments, void **extra) {
+HOT static void examine_launch(const Call *call, CUfunction function, void **arguments, void **extra) {
     if (call->record.result != CUDA_SUCCESS || call->record.captured) return;
     if (!spool_first_use(hash_step(hash_step(RECORD_POLICY, (uintptr_t)function), call->record.stream))) return;
     write_set_aside(call, false);
@@ -121,7 +121,7 @@ static void examine_launch(const Call *call, CUfunction function, void **argumen
 }
 
 /* A setting that the driver refused is recorded as well: its call holds the result. */
-static void write_settings(const Call *call) {
+HOT static void write_settings(const Call *call) {
     const CUlaunchConfig *launch;
     const cuLaunchKernel_params *plain = call->parameters;
     const cuLaunchCooperativeKernel_params *cooperative = call->parameters;
@@ -157,7 +157,7 @@ static void write_settings(const Call *call) {
 }
 
 /* A graph that is built before the capture begins keeps its nodes' policies. */
-static void after_call(const Call *call) {
+HOT static void after_call(const Call *call) {
     bool sets_node = call->function->role == ROLE_NODE_ATTRIBUTE && call->record.result == CUDA_SUCCESS;
     if (sets_node && !call->recorded) write_settings(call);
 }

@@ -99,7 +99,7 @@ static bool describe_stream(Call *call) {
     return true;
 }
 
-void resources_identify_stream(Call *call) {
+HOT void resources_identify_stream(Call *call) {
     uint32_t current = call->record.context, now = generation;
     KnownStream *known = &known_streams[(hash_step(current, (uintptr_t)call->stream) >> 32) % CACHED_STREAMS];
     if (known->handle == call->stream && known->current_context == current && known->generation == now)

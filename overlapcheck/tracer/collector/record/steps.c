@@ -99,7 +99,7 @@ void steps_begin(void) {
     ask_for_look();
 }
 
-static void after_call(const Call *call) {
+HOT static void after_call(const Call *call) {
     if (calls_any_capturing()) return;
     /* Only a change matters, so threads may overwrite each other's count. */
     atomic_store_explicit(&launches, atomic_load_explicit(&launches, memory_order_relaxed) + 1, memory_order_relaxed);

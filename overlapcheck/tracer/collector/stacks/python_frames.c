@@ -33,7 +33,7 @@ static uint64_t spool_string(const char *string) {
     return python_spool_characters(string + python.layout->text.wide_data, length, text_width(state));
 }
 
-uint64_t python_stack(void) {
+HOT uint64_t python_stack(void) {
     const PythonLayout *layout = python.layout;
     const void *thread = layout && this_thread && line_of && is_running() ? this_thread() : NULL;
     const void *frame = thread ? FIELD(void *, thread, layout->thread.frame) : NULL;

@@ -122,7 +122,7 @@ static void finish(void) {
     if (joinable && pthread_timedjoin_np(sampler, NULL, &until) == 0) joinable = false;
 }
 
-static void note_call(const Call *call) {
+HOT static void note_call(const Call *call) {
     (void)call;
     atomic_store_explicit(&latest_call_ns, now_ns(), memory_order_relaxed);
 }

@@ -1,9 +1,11 @@
 #include "stacks/stacks.h"
 
+#include "base/spool.h"
+
 static bool in_python;
 
 void stacks_attach(void) { in_python = python_attach(); }
 
-uint64_t stacks_read(void) { return in_python ? python_stack() : native_stack(); }
+HOT uint64_t stacks_read(void) { return in_python ? python_stack() : native_stack(); }
 
 bool stacks_are_pythons(void) { return in_python; }
