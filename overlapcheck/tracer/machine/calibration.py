@@ -142,15 +142,13 @@ class _Direction:
         self._driver.call("cuEventRecord", self._events[1], self._stream)
 
     def rate_gb_s(self, against: "_Direction | None" = None) -> float:
-        rates, elapsed_ms = [], c_float()
-        for _ in range(_ROUNDS):
-            if against is not None:
-                against.submit(3 * _COPIES)  # lasts for as long as the measured copies do
-            self.submit(_COPIES)
-            self._driver.call("cuCtxSynchronize")
-            self._driver.call("cuEventElapsedTime", byref(elapsed_ms), *self._events)
-            rates.append(_COPIES * _COPY_BYTES / (elapsed_ms.value * 1e6))
-        return round(statistics.median(rates), 2)
+        if against is not None:
+            against.submit(3 * _COPIES)  # lasts for as long as the measured copies do
+        self.submit(_COPIES)
+        self._driver.call("cuCtxSynchronize")
+        elapsed_ms = c_float()
+        self._driver.call("cuEventElapsedTime", byref(elapsed_ms), *self._events)
+        return _COPIES * _COPY_BYTES / (elapsed_ms.value * 1e6)
 
 
 def _measure(driver: _Driver, device: c_int) -> Calibration:
@@ -161,6 +159,9 @@ def _measure(driver: _Driver, device: c_int) -> Calibration:
         driver.call("cuCtxPushCurrent_v2", context)
         cleanup.callback(driver.call, "cuCtxPopCurrent_v2", byref(c_void_p()))
         upload, download = _Direction(driver, cleanup, upload=True), _Direction(driver, cleanup, upload=False)
-        return Calibration(
-            upload.rate_gb_s(), download.rate_gb_s(), upload.rate_gb_s(download), download.rate_gb_s(upload)
-        )
+        # The four take turns, so that a slow moment of a shared link spoils one round of each and not all of one.
+        rounds = [
+            (upload.rate_gb_s(), download.rate_gb_s(), upload.rate_gb_s(download), download.rate_gb_s(upload))
+            for _ in range(_ROUNDS)
+        ]
+        return Calibration(*(round(statistics.median(rates), 2) for rates in zip(*rounds, strict=True)))
