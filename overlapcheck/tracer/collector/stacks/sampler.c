@@ -1,5 +1,7 @@
 /* A thread that looks at what the program's threads do, for as long as the capture lasts. */
+#include <errno.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -22,6 +24,7 @@
 #define CHILD_PERIOD_NS UINT64_C(4000000)   /* there can be dozens, and only their shares of time are needed */
 #define SURVEY_PERIOD_NS UINT64_C(50000000) /* between searches for new threads and processes */
 #define FORGET_AFTER_NS UINT64_C(200000000)
+#define LONGEST_START_NS UINT64_C(100000000) /* it takes up to 10 ms, unless it needs a lock that the caller holds */
 #define LONGEST_JOIN_NS UINT64_C(1000000000)
 enum { REST_FOR_EACH_WORKED = 4 }; /* so that the sampler takes a fifth of a core at most */
 
@@ -33,6 +36,7 @@ enum { ROUNDS_FOR_A_DISPATCH_SAMPLE = 5 };
 static _Atomic uint64_t latest_call_ns;
 static bool wanted;
 static pthread_t sampler;
+static sem_t begun;
 static atomic_bool sampling, joinable;
 
 /* With its own empty table of descriptors, the files that this thread opens cannot collide with the program's. */
@@ -63,6 +67,7 @@ static void rest(uint64_t began_ns) {
 static void *sample_until_stopped(void *unused) {
     leave_the_programs_files();
     const char *refusal = begin();
+    sem_post(&begun);
     if (refusal) return spool_note("sampling_refused", refusal, 0), unused;
     bool in_python = stacks_are_pythons();
     for (uint64_t survey_ns = 0, children_ns = 0, previous_ns = 0, rounds_in_dispatch = 0; sampling;) {
@@ -98,6 +103,12 @@ static bool attach(void) {
     return true;
 }
 
+/* Or the first step would have a gap with no known cause, which in a short capture stays in every prediction. */
+static void await_sampler(void) {
+    struct timespec until = after_ns(LONGEST_START_NS);
+    while (sem_timedwait(&begun, &until) != 0 && errno == EINTR) {}
+}
+
 static void start(void) {
     if (!wanted || joinable) return;
     collections_record(true);
@@ -105,9 +116,10 @@ static void start(void) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     sampling = true;
+    sem_init(&begun, 0, 0);
     joinable = pthread_create(&sampler, NULL, sample_until_stopped, NULL) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (joinable) pthread_setname_np(sampler, "overlapcheck");
+    if (joinable) pthread_setname_np(sampler, "overlapcheck"), await_sampler();
     else spool_note("sampling_refused", "no thread could be started", 0);
 }
 
