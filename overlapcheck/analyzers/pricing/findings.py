@@ -63,10 +63,13 @@ def warnings_of(pricer: Pricer, warnings: Sequence[Fix], typical: int) -> Iterat
     pricer.prepare(without_each, (Outlook.BEST, Outlook.WORST))
     edits = by_edit(pricer.model, warnings)
     for number, fix in enumerate(warnings):
+        beside = priced_beside(pricer, fix, warnings)
         saving, *ends = (
-            max(pricer.saving_ns(fix, priced_beside(pricer, fix, warnings), outlook), 0) / 1e6
+            max(pricer.saving_ns(fix, beside, outlook), 0) / 1e6
             for outlook in (Outlook.EXPECTED, Outlook.BEST, Outlook.WORST)
         )
+        less_ns, more_ns = _doubt_about_dispatch_ns(pricer, fix, beside)
+        ends = [max(min(saving, *ends) - less_ns / 1e6, 0), max(saving, *ends) + more_ns / 1e6]
         edit = next(edit for edit in edits if fix in edit)
         finding = replace(
             unpriced(fix, pricer.model, typical),
@@ -76,6 +79,18 @@ def warnings_of(pricer: Pricer, warnings: Sequence[Fix], typical: int) -> Iterat
         yield replace(
             finding, severity=Severity.WARNING, saving_ms=saving, saving_range_ms=spread(saving, ends), fix_id=number
         )
+
+
+def _doubt_about_dispatch_ns(pricer: Pricer, fix: Fix, beside: Sequence[Fix]) -> tuple[float, float]:
+    """How much less and more a fix may save, as far as it removes dispatch that a profiler has slowed."""
+    cost, step_ns = pricer.cost, pricer.model.recorded_steps.mean_ns
+    cost_ns = step_ns - pricer.unedited_ns
+    if cost is None or cost_ns < tuning.pricing.RECORDING_COST_SHARE * step_ns:
+        return 0, 0
+    inflated_ns = max(pricer.as_recorded.saving_ns(fix, beside) - pricer.saving_ns(fix, beside), 0)
+    removed_share = min(inflated_ns / cost_ns, 1)
+    doubt_ns = cost.doubt_share * cost_ns + tuning.recorder.HOST_VARIATION_SHARE * cost.dispatch_left_ns
+    return removed_share * doubt_ns, min(removed_share * doubt_ns, inflated_ns)
 
 
 def _shared_edit(pricer: Pricer, edit: Sequence[Fix], warnings: Sequence[Fix]) -> SharedEdit:

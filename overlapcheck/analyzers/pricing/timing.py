@@ -131,7 +131,7 @@ def _diagnose_model(model: Model, settings: Settings, review: Review | None, lon
         plan=outcome.plan,
         floor=outcome.floor,
         critical_path_ms={resource: ns / 1e6 for resource, ns in path.mean_ns.items()},
-        caveats=(*outcome.caveats, *recording_caveats(window), *distortions(model), *trace_caveats(trace)),
+        caveats=(*outcome.caveats, *recording_caveats(window, pricer.cost), *distortions(model), *trace_caveats(trace)),
         timeline=build_timeline(model, pricer, outcome.warnings, usage, path),
         host_samples=sample_table(model.host, steps.covered()) if len(trace.samples) else None,
     )

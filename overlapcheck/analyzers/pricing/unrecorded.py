@@ -8,6 +8,7 @@ from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.diagnosis import Window
 from overlapcheck.analyzers.pricing.outcome import Outcome
 from overlapcheck.analyzers.pricing.pricing import Pricer
+from overlapcheck.analyzers.replay.recorder import RecorderCost
 
 
 def with_unrecorded_times(window: Window, pricer: Pricer, outcome: Outcome) -> Window:
@@ -34,16 +35,21 @@ def _variation_share(outcome: Outcome) -> float:
     return on_host * tuning.recorder.HOST_VARIATION_SHARE + (1 - on_host) * tuning.recorder.GPU_VARIATION_SHARE
 
 
-def recording_caveats(window: Window) -> Iterator[str]:
+def recording_caveats(window: Window, cost: RecorderCost | None) -> Iterator[str]:
+    if cost and cost.unexplained_share:
+        yield (
+            f"Steps after the capture were {cost.unexplained_share:.0%} shorter, which is more than recording costs. "
+            "Unless they did less work, the gains here are overstated. Record again, later or for more steps."
+        )
     if window.unrecorded_ms is None or window.mean_ms is None:
         return
     added_ms = window.mean_ms - window.unrecorded_ms
     if added_ms < tuning.pricing.RECORDING_COST_SHARE * window.mean_ms:
         return
-    cost = f"{duration(added_ms * 1e6)} ({added_ms / window.unrecorded_ms:.0%})"
+    added = f"{duration(added_ms * 1e6)} ({added_ms / window.unrecorded_ms:.0%})"
     rest = "Headlines and savings leave that out; timelines show the recording."
     if window.recording_cost_measured:
-        yield f"Recorded steps took {cost} longer than those after the capture, with tracing off. {rest}"
+        yield f"Recorded steps took {added} longer than those after the capture, with tracing off. {rest}"
     else:
         doubt = "If it was more, fewer launches win less."
-        yield f"Profiling added an estimated {cost}. {rest} {doubt} `overlapcheck run --steps N` can measure it."
+        yield f"Profiling added an estimated {added}. {rest} {doubt} `overlapcheck run --steps N` can measure it."

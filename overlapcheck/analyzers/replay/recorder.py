@@ -4,15 +4,16 @@ The cost is measured where steps were also timed after CUPTI had left, and other
 in a loop of empty launches. It is spread over the host's dispatch: the submitting calls, and the short gaps.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Floats, pick, where
+from overlapcheck.analyzers.base.arrays import Floats, no_indices, pick, where
 from overlapcheck.analyzers.base.ids import CallIds
+from overlapcheck.analyzers.host.activity import HostCause
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.replay.laps import slowed_share
+from overlapcheck.analyzers.replay.laps import Slowdown, slowdown
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import CallKind
 
@@ -22,6 +23,10 @@ class RecorderCost:
     edit: Edit | None
     """None where the cost is too small to matter."""
     measured: bool
+    dispatch_left_ns: float
+    """What dispatch takes in a step, without the cost."""
+    unexplained_share: float | None
+    """Of a step: how much shorter those after the capture were, where that is too much to be the cost."""
 
     @property
     def doubt_share(self) -> float:
@@ -53,52 +58,74 @@ class _Dispatch:
         return min(cost_ns, tuning.recorder.MOST_DISPATCH_SHARE * self.total_ns)
 
 
+@dataclass(frozen=True, eq=False)
+class _Split:
+    """What made the traced steps slower."""
+
+    in_dispatch_ns: float
+    """The recorder."""
+    pace: float = 1.0
+    """The host's own speed, which was lower during the capture than after it: a factor for its time before `paced`."""
+    paced: CallIds = field(default_factory=no_indices)
+
+
 def recorder_cost(model: Model) -> RecorderCost | None:
     """None where the trace does not say what recorded it."""
     if model.trace.laps.is_empty() and not model.trace.info.call_overhead_ns:
         return None
     dispatch = _Dispatch.of(model)
     estimate_ns = _estimate_ns(model, dispatch)
-    measured = _measured(model, dispatch, estimate_ns)
+    slowed = slowdown(model.trace.laps, model.recorded_steps.elapsed_ns)
+    measured = _explained(model, dispatch, estimate_ns, slowed) if slowed else None
     if measured is None and not model.trace.info.call_overhead_ns:
         return None
-    in_dispatch_ns, pace = measured or (dispatch.holds_ns(estimate_ns), 1.0)
+    split = measured or _Split(dispatch.holds_ns(estimate_ns))
+    left_ns = (dispatch.total_ns - split.in_dispatch_ns) / model.instances
+    cost = RecorderCost(None, measured is not None, left_ns, slowed.share if slowed and not measured else None)
     in_graphs, in_graphs_ns = _without_node_timing(model)
-    if pace == 1 and in_dispatch_ns + in_graphs_ns < tuning.recorder.NEGLIGIBLE_STEP_SHARE * model.recorded_ns:
-        return RecorderCost(None, measured is not None)
+    is_negligible = split.in_dispatch_ns + in_graphs_ns < tuning.recorder.NEGLIGIBLE_STEP_SHARE * model.recorded_ns
+    if is_negligible and split.pace == 1:
+        return cost
 
-    share = in_dispatch_ns / max(dispatch.total_ns, 1)
+    share = split.in_dispatch_ns / max(dispatch.total_ns, 1)
     entries, after_gap = model.nodes.entry[dispatch.submitting], where(dispatch.gap_ns > 0)
-    from_call_ns = dispatch.in_call_ns * (1 - (1 - share) * pace)
+    from_call_ns = dispatch.in_call_ns * (1 - (1 - share) * split.pace)
+    locked_out, spared_ns = _spared_lock_waits(model, dispatch, split.in_dispatch_ns)
+    factors = (split.paced, split.pace), (locked_out, 1 - spared_ns / model.host.gap_ns[locked_out])
     edit = replace(
         in_graphs,
         scale=(*in_graphs.scale, (entries, 1 - from_call_ns / np.maximum(model.work[entries], 1))),
         cut_host=((after_gap, share * dispatch.gap_ns[after_gap]),),
-        scale_host=((_in_usual_steps(model), pace),) if pace < 1 else (),
+        scale_host=tuple((calls, factor) for calls, factor in factors if len(calls)),
     )
-    return RecorderCost(edit, measured is not None)
+    return replace(cost, edit=edit)
 
 
-def _measured(model: Model, dispatch: _Dispatch, estimate_ns: float) -> tuple[float, float] | None:
-    """What the recorder added to the dispatch, and the factor for all host time that explains the rest of the laps.
-
-    That rest is the host's own speed, which was lower during the capture than after it.
-    """
-    elapsed_ns, usual = model.recorded_steps.elapsed_ns, model.usual
-    share = slowed_share(model.trace.laps, float(np.median(elapsed_ns)))
-    if share is None:
-        return None
-    added_ns = share * elapsed_ns[usual].mean() * model.instances
+def _explained(model: Model, dispatch: _Dispatch, estimate_ns: float, slowed: Slowdown) -> _Split | None:
+    """None where the later steps were faster than the recorder and the host's own speed can explain."""
+    counted = model.usual | slowed.with_slow_steps
+    added_ns = slowed.share * model.recorded_steps.elapsed_ns[counted].mean() * model.instances
+    paced = where(pick(counted, model.calls.instance, False))
+    locked_out, spared_for_each_ns = _spared_lock_waits(model, dispatch, 1.0)
+    growth = 1 + spared_for_each_ns[np.isin(locked_out, paced)].sum() / counted.mean()
     plausible_ns = tuning.recorder.MEASURED_OVER_ESTIMATE_RATIO * estimate_ns if estimate_ns else added_ns
-    in_dispatch_ns = dispatch.holds_ns(min(added_ns, plausible_ns))
-    between_calls_ns = model.host.gap_ns[_in_usual_steps(model)].sum() / usual.mean()
-    host_ns = between_calls_ns + dispatch.in_call_ns.sum() - in_dispatch_ns
-    slower_share = (added_ns - in_dispatch_ns) / max(host_ns, 1)
-    return (in_dispatch_ns, 1 - slower_share) if slower_share <= tuning.recorder.MOST_SLOWER_HOST_SHARE else None
+    in_dispatch_ns = dispatch.holds_ns(min(added_ns / growth, plausible_ns))
+    recorders_ns = growth * in_dispatch_ns
+    host_ns = model.host.gap_ns[paced].sum() / counted.mean() + dispatch.in_call_ns.sum() - recorders_ns
+    slower_share = (added_ns - recorders_ns) / max(host_ns, 1)
+    if slower_share > tuning.recorder.MOST_SLOWER_HOST_SHARE:
+        return None
+    return _Split(in_dispatch_ns, 1 - slower_share, paced) if slower_share > 0 else _Split(in_dispatch_ns)
 
 
-def _in_usual_steps(model: Model) -> CallIds:
-    return where(pick(model.usual, model.calls.instance, False))
+def _spared_lock_waits(model: Model, dispatch: _Dispatch, in_dispatch_ns: float) -> tuple[CallIds, Floats]:
+    """The calls that waited for the interpreter's lock, and how much less they wait if the thread needs it less."""
+    if not any(len(time.start) for time in model.host.time_of(HostCause.GIL).values()):
+        return no_indices(), np.zeros(0)
+    waits_ns = model.host.time_ns(HostCause.GIL)
+    locked_out = model.calls_in_window(waits_ns > 0)
+    own_ns = (model.host.gap_ns - waits_ns)[model.calls.instance >= 0].sum() + dispatch.in_call_ns.sum()
+    return locked_out, waits_ns[locked_out] * in_dispatch_ns / max(own_ns, 1)
 
 
 def _estimate_ns(model: Model, dispatch: _Dispatch) -> float:

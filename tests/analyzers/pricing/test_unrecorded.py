@@ -1,6 +1,7 @@
 """The step without the profiler's cost. Each program is built with a known cost, which must come out again."""
 
 import pytest
+from hostbuilder import SampledProgram, own
 from pins import pins
 from tracebuilder import MS, Program, finding
 
@@ -116,10 +117,33 @@ def test_a_difference_within_the_scatter_is_no_measurement():
     assert not with_laps(launching(20), [0.7, 1.3] * 4, [0.6, 1.2] * 4).recording_cost_measured
 
 
-@pytest.mark.parametrize("slow_ms", [[], [9.0], [3.0] * 3])
-def test_where_a_checkpoint_falls_does_not_count(slow_ms):
-    window = with_laps(launching(20), [1.0] * 7 + [9.0], [0.9] * 20 + slow_ms)
-    assert window.unrecorded_ms == pytest.approx(0.9 * window.mean_ms, rel=0.01)
+@pins(third=["recorder.FREQUENT_SLOW_SHARE"])
+def test_where_a_checkpoint_falls_does_not_count():
+    for slow_ms in ([], [9.0], [3.0] * 3):
+        window = with_laps(launching(20), [1.0] * 7 + [9.0], [0.9] * 20 + slow_ms)
+        assert window.recording_cost_measured
+        assert window.unrecorded_ms == pytest.approx(0.9 * window.mean_ms, rel=0.01)
+
+
+def beside_a_busy_thread():
+    """Every other step of 1 ms of launches also waits 2 ms for the interpreter's lock."""
+    p = SampledProgram(call_overhead_ns=1300)
+    for number in p.steps(8):
+        p.runs(2 * (number % 2), own(40), "gil_wait"), p.seen(1, own(40))
+        for _ in range(50):
+            p.host(0.018), p.kernel(0.001)
+    return p
+
+
+def test_a_thread_that_dispatches_faster_waits_less_for_the_lock():
+    contended, alone = (p.diagnose().window for p in (beside_a_busy_thread(), launching(20)))
+    assert contended.unrecorded_ms / contended.mean_ms == pytest.approx(alone.unrecorded_ms / alone.mean_ms, abs=0.01)
+
+
+@pins(tripled=["recorder.FREQUENT_SLOW_SHARE"])
+def test_frequent_slow_steps_are_part_of_what_is_measured():
+    window = with_laps(beside_a_busy_thread(), [1.0, 3.0] * 4, [0.8, 0.8, 2.8] * 40)
+    assert window.recording_cost_measured and window.unrecorded_ms == pytest.approx(4.4 / 3, rel=0.03)
 
 
 @pins("recorder.LAP_MISMATCH_SHARE")
@@ -142,12 +166,12 @@ def loading_and_launching(untraced_share):
         for _ in range(50):
             p.host(0.018), p.kernel(0.001)
     with_laps(p, [4.0] * 8, [4.0 * untraced_share] * 8)
-    return p.diagnose().window
+    return p.diagnose()
 
 
 @pins("recorder.MEASURED_OVER_ESTIMATE_RATIO")
 def test_a_difference_too_large_for_the_recorder_is_the_hosts_own_speed():
-    window = loading_and_launching(0.8)
+    window = loading_and_launching(0.8).window
     assert window.unrecorded_ms == pytest.approx(0.8 * window.mean_ms, rel=0.01)
     # The recorder is blamed for a fifth of the 0.8 ms, and all host work shares the rest.
     assert window.predicted_unrecorded_ms == pytest.approx(2.57, abs=0.04)
@@ -155,9 +179,22 @@ def test_a_difference_too_large_for_the_recorder_is_the_hosts_own_speed():
 
 @pins("recorder.MOST_SLOWER_HOST_SHARE")
 def test_later_steps_that_do_far_less_are_not_taken_at_their_word():
-    window = loading_and_launching(0.5)
+    window = loading_and_launching(0.5).window
     assert not window.recording_cost_measured and window.unrecorded_ms > 0.95 * window.mean_ms
-    assert loading_and_launching(0.75).recording_cost_measured
+    assert loading_and_launching(0.75).window.recording_cost_measured
+
+
+def test_later_steps_that_are_left_out_are_told_of():
+    def told(untraced_share):
+        return [caveat[:41] for caveat in loading_and_launching(untraced_share).caveats if "overstated" in caveat]
+
+    assert (told(0.5), told(0.75)) == (["Steps after the capture were 50% shorter,"], [])
+
+
+def test_the_range_of_a_graphs_saving_holds_a_profiler_that_cost_half_as_much_again():
+    estimated, dearer = (finding(launching(20, overhead_us).diagnose(), "launch-bound") for overhead_us in (2, 3))
+    least_ms, most_ms = estimated.saving_range_ms
+    assert least_ms < dearer.saving_ms < estimated.saving_ms < most_ms < 1
 
 
 def unfixable(p, kernel_ms=0, host_ms=0):
