@@ -12,6 +12,7 @@ from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, Neighbours, pick, where
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.host import signatures
+from overlapcheck.analyzers.host.edges import settled
 from overlapcheck.analyzers.host.samples import Samples, as_samples, with_holes_filled
 from overlapcheck.analyzers.host.stacks import Stacks
 from overlapcheck.analyzers.window.activity import Activity
@@ -165,7 +166,8 @@ class HostActivity:
         # PyTorch compiles the backward pass on its own thread, while the others wait.
         in_compiler = pick(self.stacks.includes(signatures.COMPILER), self.samples.frame, False)
         compiling = self.samples[in_compiler & (self.samples.pid == feeder.pid)].time
-        loading = self.time_in(feeder, signatures.LOADER).plus(self._prepares_uploads(feeder))
+        long_gaps = self._gaps_before(feeder.calls[self.gap_ns[feeder.calls] > tuning.host.SAMPLE_PERIOD_NS])
+        loading = settled(self.time_in(feeder, signatures.LOADER), long_gaps).plus(self._prepares_uploads(feeder))
         return {
             # A collection stops every Python thread of its process.
             HostCause.COLLECTION: self.collections[self.collections.pid == feeder.pid].time,

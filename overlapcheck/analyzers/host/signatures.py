@@ -66,6 +66,7 @@ BACKWARD = _in(r"torch/autograd/(graph|__init__)\.py")
 """The calling thread sleeps here while PyTorch's own thread dispatches the backward pass."""
 TORCH_DECORATOR = _in(r"torch/utils/_contextlib\.py")
 """`torch.no_grad()` puts this frame between the user's line and another library's function, such as `generate()`."""
+TORCH_MODULE = _in(r"torch/nn/modules/module\.py")
 OPTIMIZER = _in(r"torch/optim/")
 TRAINER = _in(r"transformers/trainer\.py")
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Floats, Neighbours, dense, inverse, pick, where
+from overlapcheck.analyzers.base.arrays import Floats, Neighbours, dense, pick, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.base.phrases import duration, times
@@ -104,13 +104,12 @@ class HostTime:
         cold, since_pause_ns = self._cold_calls
         ratios = np.array([each[outlook] for each in tuning.host.WARM_HOST_RATIO])
         speed_up = ratios[np.searchsorted(tuning.host.COLD_HOST_NS, since_pause_ns)]
-        # What is left takes the place of the stretch, so it does not speed up with the rest of that gap.
-        scaled_by = pick(speed_up, inverse(cold, len(self.model.calls))[self.calls], 1)
-        cut_ns = np.maximum(self.call_ns - left_ns * np.isin(self.calls, self.longest_held) / scaled_by, 0)
         launches = self.model.activity.calls_of(CallKind.LAUNCH)[cold]
+        left = self.longest_held, np.minimum(self._by_call_ns[self.longest_held], left_ns)
         return Edit(
-            cut_host=((self.calls, cut_ns),),
+            cut_host=((self.calls, self.call_ns),),
             scale_host=((cold, speed_up),),
+            add_host=(left,) if left_ns else (),
             scale=((self.model.nodes.entry[cold[launches]], speed_up[launches]),),
         )
 

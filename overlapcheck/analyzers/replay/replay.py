@@ -27,7 +27,7 @@ _PIECE = 1 << 16
 class Edit:
     """A change to the model. Edits commute, so any set of fixes has one outcome.
 
-    Of the host time before a call, every `cut_host` comes off first, then `scale_host` applies, then `shorten`.
+    Of the host time before a call, every `cut_host` comes off first. Then `scale_host`, `add_host` and `shorten` apply.
     """
 
     drop: EdgeIds = field(default_factory=no_indices)
@@ -42,6 +42,8 @@ class Edit:
     """Calls, and the nanoseconds to take out of the host's time between each and the call before it."""
     scale_host: CallChanges = ()
     """Calls, and a factor for the host's time between each and the call before it."""
+    add_host: CallChanges = ()
+    """Calls, and the nanoseconds of new work before each. It was not recorded, so no factor applies to it."""
     fill_engine: OpIds = field(default_factory=no_indices)
     """Operations that now take a whole engine, and take turns."""
     go_first: OpIds = field(default_factory=no_indices)
@@ -113,20 +115,23 @@ def _edited_graph(model: Model, edits: Sequence[Edit]) -> _Graph:
 
 
 def _with_edited_lags(model: Model, edits: Sequence[Edit]) -> TimedEdges:
-    changes_host_time = any(edit.cut_host or edit.scale_host for edit in edits)
+    changes_host_time = any(edit.cut_host or edit.scale_host or edit.add_host for edit in edits)
     if not changes_host_time and not any(edit.shorten for edit in edits):
         return model.timed
     lag = model.timed.lag.copy()
     if changes_host_time:
         cut_ns, factor = np.zeros(len(model.calls)), np.ones(len(model.calls))
+        added_ns = np.zeros(len(model.calls))
         for edit in edits:
+            for calls, ns in edit.add_host:
+                np.add.at(added_ns, calls, ns)
             for calls, ns in edit.cut_host:
                 np.add.at(cut_ns, calls, ns)
             for calls, by in edit.scale_host:
                 np.multiply.at(factor, calls, by)
         gaps = model.host_gap_edges
         call = model.nodes.call[model.edges.target[gaps]]
-        lag[gaps] = np.minimum(lag[gaps], 0) + np.maximum(lag[gaps] - cut_ns[call], 0) * factor[call]
+        lag[gaps] = np.minimum(lag[gaps], 0) + np.maximum(lag[gaps] - cut_ns[call], 0) * factor[call] + added_ns[call]
     for edit in edits:
         for edges, most in _in_pieces(edit.shorten):
             lag[edges] = np.minimum(lag[edges], most)

@@ -9,10 +9,11 @@ their own option.
 
 **Prediction.** Each unbroken run of short launches becomes one graph launch: the host time between them goes, and the
 kernels follow each other about a microsecond apart. Where such runs are most of the step, or a PyTorch model keeps the
-GPU waiting for its launches, the graph takes in all its kernels. A framework's option compiles only the model, so there
-the launches of its own loop stay, and each pass gains the compiled wrapper's cost. Graph launches and launches after
-long host gaps never count. Where a step is a single launch, the run spans the steps, and the saving is a ceiling. A
-graph can hide other faults of the host. Those stay in the plan, before it, since they are easier to mend.
+GPU waiting for its launches, the graph takes in all its kernels, and the way into the model where samples show it. A
+framework's option compiles only the model, so there the launches of its own loop stay, and each pass gains the compiled
+wrapper's cost. Graph launches and launches after long host gaps never count. Where a step is a single launch, the run
+spans the steps, and the saving is a ceiling. A graph can hide other faults of the host. Those stay in the plan, before
+it, since they are easier to mend.
 """
 
 from collections.abc import Iterator
@@ -40,10 +41,11 @@ from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.base.tables import numbers
 from overlapcheck.analyzers.diagnosis import Cause
+from overlapcheck.analyzers.host import signatures
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
-from overlapcheck.analyzers.proposals.host_time import with_host_frames
+from overlapcheck.analyzers.proposals.host_time import HostTime, with_host_frames
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role, per_step
 from overlapcheck.analyzers.replay.dispatch import dispatch_gaps, without_dispatch
 from overlapcheck.analyzers.replay.replay import Edit
@@ -90,9 +92,16 @@ def propose(model: Model) -> Iterator[Proposal]:
         shorten = ((model.edges_into(nodes.entry[captured], Edge.THREAD, Edge.HANDOFF), 0.0),)
     lags = model.edges_into(nodes.of_op[in_graph], Edge.SUBMIT, Edge.STREAM, Edge.BARRIER, Edge.DATA)
 
+    replays, entering_ns = _ways_into_the_model(model, captured if whole_step and not by_compiling else no_indices())
+
     def edit(outlook: Outlook) -> Edit:
-        slower = ((added, -tuning.rules.COMPILED_CALL_NS[outlook]),) if len(added) else ()
-        return Edit(shorten=(*shorten, (lags, tuning.rules.GRAPH_LAG_NS[outlook])), scale=scale, cut_host=slower)
+        new_work = (added, tuning.rules.COMPILED_CALL_NS[outlook]), (replays, tuning.rules.REPLAY_CALL_NS[outlook])
+        return Edit(
+            shorten=(*shorten, (lags, tuning.rules.GRAPH_LAG_NS[outlook])),
+            scale=scale,
+            cut_host=((replays, entering_ns),) if len(replays) else (),
+            add_host=tuple((before, ns) for before, ns in new_work if len(before)),
+        )
 
     if one_launch_a_step:
         gpu = duration(float(np.mean(model.engines.work[kernels])))
@@ -127,6 +136,22 @@ def _within_the_model(model: Model, captured: CallIds) -> tuple[CallIds, CallIds
     continues &= pick(calls.thread, previous) == calls.thread[launches]
     first = launches[inside[launches] & ~continues]
     return np.setdiff1d(captured[inside[captured]], first), first
+
+
+def _ways_into_the_model(model: Model, captured: CallIds) -> tuple[CallIds, Floats]:
+    """The launches that become the graph's, and how long the thread was seen inside the model before each.
+
+    That time shares its gap with the loop's own work, so only samples tell them apart.
+    """
+    calls, host = model.calls, model.host
+    first = np.setdiff1d(previous_in_group(calls.process)[captured], np.r_[captured, -1])
+    first = first[(_launches(model) & in_model(model))[first]]
+    if len(first) and len(host.samples):
+        before = HostTime(model, dict(host.gaps(first)))
+        inside_ns = host.within_gaps(before.only(lambda feeder: host.time_in(feeder, signatures.TORCH_MODULE)).during)
+        if 0 < inside_ns[first].mean() < tuning.host.SLOWEST_DISPATCH_NS:  # more is a module that computes on the host
+            return first, inside_ns[first]
+    return no_indices(), np.zeros(0)
 
 
 def _capturable(model: Model) -> Bools:

@@ -12,9 +12,9 @@ buffers. Small copies that the program waits for anyway are waits, not pinning p
 
 **Prediction.** The copies take their size divided by the pinned rate, and stop holding the host. The rate comes from
 the trace's own pinned copies, else from a measurement of the machine (`run` makes one, and `doctor --calibrate` stores
-one), else from the GPU's model; the range covers the doubt. A loader that pins also frees its workers' batches off the
-main thread, and two buffers take longer to fill than one that stays in the cache. Where no host buffer is copied twice,
-the saving is only a ceiling, because the host may still have to move every byte.
+one), else from the GPU's model; the range covers the doubt. Staging no longer empties the core's cache. A loader that
+pins also frees its workers' batches off the main thread, and two buffers take longer to fill than one that stays in the
+cache. Where no host buffer is copied twice, the saving is only a ceiling: the host may still have to move every byte.
 """
 
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ import numpy as np
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.advice.copies import copy_remedy, each_used_once, host_time_saved_ns, upload_remedy
 from overlapcheck.analyzers.advice.staging import staged_by_cupy
-from overlapcheck.analyzers.base.arrays import Floats, Ints, pick
+from overlapcheck.analyzers.base.arrays import Floats, Ints, mask_of, pick
 from overlapcheck.analyzers.base.phrases import counted, duration, size
 from overlapcheck.analyzers.diagnosis import Confidence
 from overlapcheck.analyzers.model.links import Direction, Outlook
@@ -93,6 +93,14 @@ def _directions(model: Model, copies: Ints) -> Iterator[tuple[Direction, Ints]]:
                 yield direction, copies[mine & (model.ops.device[copies] == device)]
 
 
+def _after_staging(model: Model, copies: Ints) -> tuple[Ints, Floats]:
+    """The calls that follow a copy whose staging emptied the core's cache, and the most that it can have cost."""
+    large = copies[model.ops.bytes[copies] >= tuning.rules.CORE_CACHE_BYTES]
+    emptied = mask_of(model.ops.call[large], len(model.calls)) & model.holds.staged
+    cooled = model.calls_in_window(pick(emptied, model.calls.previous, False))
+    return cooled, np.maximum(model.host.other_ns[cooled] - model.holds.typical_cost_ns, 0)
+
+
 def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
     ops, nodes = model.ops, model.nodes
     returns = nodes.exit[calls[nodes.exit[calls] != nodes.entry[calls]]]
@@ -101,6 +109,7 @@ def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
 
     uploads = copies[model.activity.ops_of(OpKind.UPLOAD)[copies] & (ops.call[copies] >= 0)]
     saved_ns = host_time_saved_ns(model, uploads) if len(uploads) else None
+    cooled, cooled_ns = _after_staging(model, copies)
 
     def down_to(at: Ints, most_ns: Floats | float) -> tuple[Ints, Floats]:
         return at, np.minimum(most_ns / np.maximum(model.work[at], 1), 1)
@@ -114,11 +123,13 @@ def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
             down_to(nodes.entry[calls], model.holds.typical_cost_ns),
             down_to(returns, tuning.rules.ASYNC_RETURN_NS),
         ]
+        refilling_ns = np.minimum(cooled_ns, tuning.rules.CACHE_REFILL_NS[outlook])
+        remedys_own = ((ops.call[uploads], saved_ns(outlook)),) if saved_ns else ()
         return Edit(
             drop=staging,
             shorten=((lags, model.starts.launch_lag_ns),),
             scale=(*faster, *cheaper),
-            cut_host=((ops.call[uploads], saved_ns(outlook)),) if saved_ns else (),
+            cut_host=(*remedys_own, (cooled, refilling_ns)),
             fill_engine=copies,
             pin=copies,
         )

@@ -1,5 +1,8 @@
 """Thresholds for telling what the host did between its calls, and for pricing a change to it."""
 
+SAMPLE_PERIOD_NS = 1_000_000
+"""The recorder's, on average. A sampled stretch begins and ends up to this far from where it really did."""
+
 TORN_HOLE_NS = 3_000_000
 """A thread is sampled every millisecond, and one sample in 25 is torn. A longer hole than this is time left out."""
 
@@ -28,9 +31,10 @@ ASSUMED_WORKERS = 8
 WORKER_SPEED_RATIO = (1.0, 0.8, 0.55)
 """A worker's speed beside the others, over its speed alone: at best, expected, and where pairs share a core."""
 
-BATCH_RECEIPT_NS = (300_000, 900_000, 1_500_000)
+BATCH_RECEIPT_NS = (300_000, 800_000, 1_500_000)
 """What taking a batch from a worker costs the main thread, for its shared memory: at best, expected and at worst.
-The pinning thread does most of it, but under the interpreter's lock. Loops that do little else take 0.9 to 1.3 ms."""
+The pinning thread does most of it, but under the interpreter's lock. Loops that do little else take 0.85 to 1.2 ms,
+of which the upload and a graph's replay are 0.25."""
 
 LIKE_GAPS_RATIO = 4.0
 """Between the same two calls, a gap this many times shorter than the typical one holds other code."""

@@ -112,6 +112,9 @@ GRAPH_LAUNCHES = 8
 
 COMPILED_CALL_NS = (100_000.0, 300_000.0, 800_000.0)
 """By outlook: what `torch.compile` adds to a pass with its guards, its wrappers and copies of the graph's inputs."""
+REPLAY_CALL_NS = (25_000.0, 50_000.0, 130_000.0)
+"""By outlook: copying a graph's input, replaying it and cloning its result from PyTorch. On an H100's host that took
+24 to 67 µs, and up to 133 beside a loader's pinning thread."""
 GRAPH_LAG_NS = (0.0, 200.0, 1_500.0)
 """From one node of a graph ending to the next starting: best, expected and worst. On an H100 it is 0.1 to 0.3 µs."""
 
@@ -140,6 +143,10 @@ STALLED_SHARE = (1.0, 0.9, 0.4)
 UNMAPPING_GB_S = (4.0, 7.0, math.inf)
 """By outlook: dropping a worker's batch frees its shared memory, 16 MiB in 2 to 3 ms. A pinning thread takes it on."""
 
+CORE_CACHE_BYTES = 2 << 20
+"""A server core's own cache. The driver stages a pageable copy on the calling thread, so a larger one empties it."""
+CACHE_REFILL_NS = (120_000.0, 60_000.0, 0.0)
+"""By outlook: how much longer the host's next piece of work then takes. On three machines it was 15 to 90 µs."""
 COOLED_BUFFER_GB_S = (math.inf, 40.0, 15.0)
 """By outlook: a buffer that is refilled stays in the processor's cache, and two that the GPU reads in turn do not.
 Filling 16 MiB then took 0.3 to 1.0 ms longer."""

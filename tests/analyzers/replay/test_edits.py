@@ -45,6 +45,12 @@ def test_host_time_is_cut_and_then_scaled_whatever_the_order_of_the_edits(thread
     assert starts_ms(model, cut, halved) == [0, 3] and starts_ms(model, halved, cut) == [0, 3]
 
 
+def test_new_host_work_is_not_scaled_with_the_recorded_work():
+    model = two_launches(10)
+    second = model.ops.call[1:]
+    assert starts_ms(model, Edit(add_host=((second, 2.0 * MS),)), Edit(scale_host=((second, 0.5),))) == [0, 7]
+
+
 def test_cuts_add_up_to_no_more_than_the_gap():
     model = two_launches(10)
     cut = Edit(cut_host=((model.ops.call[1:], np.array([4.0 * MS])),))

@@ -2,7 +2,7 @@ from contextlib import nullcontext
 from functools import cache
 
 import pytest
-from hostbuilder import SampledProgram, own
+from hostbuilder import SampledProgram, library, own
 from pins import pins
 from rulecases import model_of, proposals, time_ms
 from tracebuilder import Program, finding, raised
@@ -180,3 +180,23 @@ def test_a_model_whose_long_kernels_break_every_run_still_gets_its_graph():
         return raised(p.diagnose())
 
     assert "launch-bound" in with_kernels_of(0.08) and "launch-bound" not in with_kernels_of(0.3)
+
+
+def graphed_after(module_ms):
+    """A step with 1 ms of its own work, and then time inside a module before the first of its launches."""
+    p = SampledProgram()
+    for _ in p.steps(6, sync=False):
+        p.runs(1, own(30, "decode"))
+        p.runs(module_ms, own(31) + library("torch/nn/modules/module.py", "_call_impl"))
+        for _ in range(40):
+            p.host(0.02), p.kernel(0.002)
+    return time_ms("launch-bound", model_of(p))
+
+
+@pins("rules.REPLAY_CALL_NS")
+def test_a_replay_takes_the_place_of_the_way_into_the_model():
+    assert graphed_after(0.4) == pytest.approx(1.07, abs=0.02)
+
+
+def test_a_module_that_computes_on_the_host_stays():
+    assert graphed_after(3) == pytest.approx(4.02, abs=0.02)

@@ -6,6 +6,7 @@ from pins import pins
 from rulecases import model_of, proposals, time_ms
 from tracebuilder import Program, finding, raised
 
+from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.proposals.proposals import Role
 from overlapcheck.trace.kinds import Library
 
@@ -154,3 +155,16 @@ def test_a_loader_that_pins_also_frees_its_workers_batches():
 @pins("rules.COOLED_BUFFER_GB_S")
 def test_two_buffers_take_longer_to_fill_than_one():
     assert uploading_16_mb(Program(), source=0x1000, destination=0x9000_0000) == pytest.approx(3.5, abs=0.1)
+
+
+@pins("rules.CORE_CACHE_BYTES", "rules.CACHE_REFILL_NS")
+def test_the_work_after_a_large_staged_copy_finds_its_cache_warm_again():
+    def refill_ms(megabytes):
+        p = Program()
+        for _ in p.steps(sync=False):
+            for _ in range(20):
+                p.upload(megabytes / 10, pageable=True, line=4), p.host(0.5), p.kernel(0.01)
+        model = model_of(p)
+        return (time_ms("pageable-copy", model, Outlook.WORST) - time_ms("pageable-copy", model)) / 20
+
+    assert (refill_ms(1.8), refill_ms(4)) == pytest.approx((0, 0.06), abs=0.01)
