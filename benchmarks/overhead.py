@@ -13,6 +13,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from overhead_program import STARTED_LATE
+
 from overlapcheck.tracer.launch.capture import Capture
 from overlapcheck.tracer.launch.record import RecordOptions, record_program
 
@@ -29,7 +31,9 @@ def under_nsys(command, report):
 
 TOOLS = {
     "bare": lambda command, _: subprocess.run(command, check=False),
-    "cupti": lambda command, _: record_program(command, RecordOptions("cupti")),
+    "cupti": lambda command, _: record_program(
+        command, RecordOptions("cupti", capture=Capture(profiler_api=STARTED_LATE in command))
+    ),
     "cupti, graph nodes": lambda command, _: record_program(
         command, RecordOptions("cupti", capture=Capture(graph_nodes=True))
     ),
@@ -44,7 +48,7 @@ TOOLS = {
     "torch.profiler": lambda command, _: subprocess.run([*command, "torch.profiler"], check=False),
 }
 WORKLOADS = {  # those joined by commas share their processes
-    "transformer,resnet": ["bare", "cupti", "nsys"],
+    STARTED_LATE: ["bare", "cupti", "nsys"],
     "graph_replay": ["bare", "cupti", "cupti, graph nodes", "nsys"],
     "pipeline": ["bare", "cupti", "events", "nsys"],
     "pycuda_launch": ["bare", "cupti", "events", "nsys"],
@@ -53,7 +57,7 @@ WORKLOADS = {  # those joined by commas share their processes
 
 
 def measure(workload, processes):
-    """By workload, each tool's median time in microseconds, over all its processes."""
+    """By workload and tool, each process's times in microseconds."""
     players = [tool for tool in WORKLOADS[workload] for _ in range(processes)]
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(len(players)) as pool:
         folder = Path(name)
@@ -68,30 +72,52 @@ def measure(workload, processes):
 
         times = list(pool.map(play, range(len(players))))
 
-    def median(part, tool):
-        return statistics.median(
-            t for player, own in zip(players, times, strict=True) if player == tool for t in own[part]
-        )
+    def runs(part, tool):
+        return [own[part] for player, own in zip(players, times, strict=True) if player == tool]
 
-    return {part: {tool: median(part, tool) for tool in WORKLOADS[workload]} for part in workload.split(",")}
+    return {part: {tool: runs(part, tool) for tool in WORKLOADS[workload]} for part in workload.split(",")}
+
+
+def second_half(times):
+    return times[len(times) // 2 :]
+
+
+def added_within_processes(runs):
+    """One program's processes differ by more than the recorder adds, so each is also held against its own first half.
+
+    The bare processes show how much the machine itself changed between the halves.
+    """
+
+    def growth(times):
+        return statistics.median(second_half(times)) / statistics.median(times[: len(times) // 2])
+
+    drift = statistics.median(map(growth, runs["bare"]))
+    return sorted(growth(times) / drift - 1 for times in runs["cupti"])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workload", choices=WORKLOADS, action="append")
-    parser.add_argument("--processes", type=int, default=3, help="how many for each tool")
+    parser.add_argument("--processes", type=int, default=5, help="how many for each tool")
     options = parser.parse_args()
     if not shutil.which("nsys"):
         sys.exit("nsys is not on the PATH.")
     missed = False
     groups = (measure(group, options.processes) for group in options.workload or WORKLOADS)
-    for workload, times_us in (item for group in groups for item in group.items()):
+    for workload, runs in (item for group in groups for item in group.items()):
+        started_late = workload in STARTED_LATE.split(",")
+        counted = second_half if started_late else list
+        times_us = {tool: statistics.median(t for own in its for t in counted(own)) for tool, its in runs.items()}
         added_us = {tool: time_us - times_us["bare"] for tool, time_us in times_us.items()}
         print(f"{workload} (µs per {'launch' if workload.endswith('_launch') else 'step'})")
         for tool, time_us in times_us.items():
             print(f"  {tool:22}{time_us:10.2f}{added_us[tool]:+10.2f}{added_us[tool] / times_us['bare']:+9.1%}")
         if limit := MOST_OVERHEAD.get(workload):
             value = added_us["cupti"] / times_us["bare"]
+            if started_late:
+                each = added_within_processes(runs)
+                print(f"  within each process: {', '.join(f'{share:+.1%}' for share in each)}")
+                value = statistics.median(each)
             print(f"  cupti adds {value:.1%}; the target is under {limit:.0%}", flush=True)
             missed |= value > limit
         if limit := MOST_SHARE_OF_NSYS.get(workload):

@@ -14,6 +14,7 @@ from pathlib import Path
 import nvtx
 
 TURNS, STEPS_PER_TURN = 20, 3  # many short turns, since a shared host's speed changes every few steps
+STARTED_LATE = "transformer,resnet"  # their capture begins after half of the turns
 LAUNCHES, REPLAYS = 1000, 20
 PATIENCE_S = 120
 DETACHING_S = 0.3  # CUPTI leaves at the first wait this long after a capture
@@ -154,6 +155,8 @@ def main():
         run_each(steps)
         cores = os.sched_getaffinity(0)
         for index in range(TURNS):
+            if index == TURNS // 2 and sys.argv[1] == STARTED_LATE:
+                sys.modules["torch"].cuda.profiler.start()
             meet(folder, f"round{index}", name, players)
             fcntl.flock(turn, fcntl.LOCK_EX)
             os.sched_setaffinity(0, {max(cores)})  # this thread only; cores differ more than tools do
