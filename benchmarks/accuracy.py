@@ -104,7 +104,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--pipelines", type=int, default=24)
     parser.add_argument("--loops", type=int, default=24)
-    parser.add_argument("--runs", type=int, default=3, help="of each form with no recorder")
+    parser.add_argument("--runs", type=int, default=5, help="of each form with no recorder")
     parser.add_argument("--uncalibrated", action="store_true", help="score without the machine's copy rates")
     parser.add_argument("--estimated", action="store_true", help="score without the steps timed after the capture")
     options = parser.parse_args()

@@ -18,9 +18,11 @@ def settled(stretches: Intervals, long_gaps: Intervals) -> Intervals:
     first = np.searchsorted(long_gaps.end, stretches.start, "right")
     last = np.searchsorted(long_gaps.start, stretches.end, "left") - 1
     in_a_gap = first <= last
+    shares_a_gap = in_a_gap[:-1] & in_a_gap[1:] & (last[:-1] == first[1:])  # with the next stretch
+    opens, closes = in_a_gap & ~np.r_[False, shares_a_gap], in_a_gap & ~np.r_[shares_a_gap, False]
     start, end = stretches.start.copy(), stretches.end.copy()
-    start[in_a_gap] -= _growth_ns(long_gaps.start[first[in_a_gap]] - start[in_a_gap])
-    end[in_a_gap] += _growth_ns(end[in_a_gap] - long_gaps.end[last[in_a_gap]])
+    start[opens] -= _growth_ns(long_gaps.start[first[opens]] - start[opens])
+    end[closes] += _growth_ns(end[closes] - long_gaps.end[last[closes]])
     return Intervals.union(start, end)
 
 

@@ -69,7 +69,8 @@ def warnings_of(pricer: Pricer, warnings: Sequence[Fix], typical: int) -> Iterat
             for outlook in (Outlook.EXPECTED, Outlook.BEST, Outlook.WORST)
         )
         less_ns, more_ns = _doubt_about_dispatch_ns(pricer, fix, beside)
-        ends = [max(min(saving, *ends) - less_ns / 1e6, 0), max(saving, *ends) + more_ns / 1e6]
+        least, most = min(saving, *ends), max(saving, *ends)
+        ends = [max(least - less_ns / 1e6, 0), most, min(most + more_ns / 1e6, pricer.unedited_ns / 1e6)]
         edit = next(edit for edit in edits if fix in edit)
         finding = replace(
             unpriced(fix, pricer.model, typical),

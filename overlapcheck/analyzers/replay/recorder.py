@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Floats, no_indices, pick, where
+from overlapcheck.analyzers.base.arrays import Bools, Floats, no_indices, pick, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.host.activity import HostCause
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.replay.laps import Slowdown, slowdown
+from overlapcheck.analyzers.replay.laps import slowed_share
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import CallKind
 
@@ -75,13 +75,14 @@ def recorder_cost(model: Model) -> RecorderCost | None:
         return None
     dispatch = _Dispatch.of(model)
     estimate_ns = _estimate_ns(model, dispatch)
-    slowed = slowdown(model.trace.laps, model.recorded_steps.elapsed_ns)
-    measured = _explained(model, dispatch, estimate_ns, slowed) if slowed else None
+    contended = _is_contended(model)
+    slowed = slowed_share(model.trace.laps, model.recorded_steps.elapsed_ns, with_slow_steps=contended)
+    measured = _explained(model, dispatch, estimate_ns, slowed, counted=model.usual | contended) if slowed else None
     if measured is None and not model.trace.info.call_overhead_ns:
         return None
     split = measured or _Split(dispatch.holds_ns(estimate_ns))
     left_ns = (dispatch.total_ns - split.in_dispatch_ns) / model.instances
-    cost = RecorderCost(None, measured is not None, left_ns, slowed.share if slowed and not measured else None)
+    cost = RecorderCost(None, measured is not None, left_ns, None if measured else slowed)
     in_graphs, in_graphs_ns = _without_node_timing(model)
     is_negligible = split.in_dispatch_ns + in_graphs_ns < tuning.recorder.NEGLIGIBLE_STEP_SHARE * model.recorded_ns
     if is_negligible and split.pace == 1:
@@ -101,10 +102,9 @@ def recorder_cost(model: Model) -> RecorderCost | None:
     return replace(cost, edit=edit)
 
 
-def _explained(model: Model, dispatch: _Dispatch, estimate_ns: float, slowed: Slowdown) -> _Split | None:
-    """None where the later steps were faster than the recorder and the host's own speed can explain."""
-    counted = model.usual | slowed.with_slow_steps
-    added_ns = slowed.share * model.recorded_steps.elapsed_ns[counted].mean() * model.instances
+def _explained(model: Model, dispatch: _Dispatch, estimate_ns: float, slowed: float, counted: Bools) -> _Split | None:
+    """None where the recorder and the host's own speed cannot explain that share of the `counted` steps."""
+    added_ns = slowed * model.recorded_steps.elapsed_ns[counted].mean() * model.instances
     paced = where(pick(counted, model.calls.instance, False))
     locked_out, spared_for_each_ns = _spared_lock_waits(model, dispatch, 1.0)
     growth = 1 + spared_for_each_ns[np.isin(locked_out, paced)].sum() / counted.mean()
@@ -118,14 +118,30 @@ def _explained(model: Model, dispatch: _Dispatch, estimate_ns: float, slowed: Sl
     return _Split(in_dispatch_ns, 1 - slower_share, paced) if slower_share > 0 else _Split(in_dispatch_ns)
 
 
-def _spared_lock_waits(model: Model, dispatch: _Dispatch, in_dispatch_ns: float) -> tuple[CallIds, Floats]:
-    """The calls that waited for the interpreter's lock, and how much less they wait if the thread needs it less."""
+def _lock_waits(model: Model) -> tuple[CallIds, Floats]:
+    """The calls of the window that waited for the interpreter's lock, and how long."""
     if not any(len(time.start) for time in model.host.time_of(HostCause.GIL).values()):
         return no_indices(), np.zeros(0)
     waits_ns = model.host.time_ns(HostCause.GIL)
     locked_out = model.calls_in_window(waits_ns > 0)
-    own_ns = (model.host.gap_ns - waits_ns)[model.calls.instance >= 0].sum() + dispatch.in_call_ns.sum()
-    return locked_out, waits_ns[locked_out] * in_dispatch_ns / max(own_ns, 1)
+    return locked_out, waits_ns[locked_out]
+
+
+def _is_contended(model: Model) -> bool:
+    """Waits for the lock make the slow steps. A slower host runs into more of them, so the recorder adds to them."""
+    locked_out, waits_ns = _lock_waits(model)
+    elapsed_ns = model.recorded_steps.elapsed_ns
+    in_slow_steps_ns = waits_ns[~model.usual[model.calls.instance[locked_out]]].sum()
+    beyond_usual_ns = (elapsed_ns - np.median(elapsed_ns))[~model.usual].sum()
+    is_much = waits_ns.sum() >= tuning.recorder.CONTENDED_SHARE * model.recorded_ns
+    return bool(is_much and 2 * in_slow_steps_ns >= beyond_usual_ns)
+
+
+def _spared_lock_waits(model: Model, dispatch: _Dispatch, in_dispatch_ns: float) -> tuple[CallIds, Floats]:
+    """A thread that needs the lock for less time waits for it less, in proportion: which calls do, and by how much."""
+    locked_out, waits_ns = _lock_waits(model)
+    own_ns = model.host.gap_ns[model.calls.instance >= 0].sum() + dispatch.in_call_ns.sum() - waits_ns.sum()
+    return locked_out, waits_ns * in_dispatch_ns / max(own_ns, 1)
 
 
 def _estimate_ns(model: Model, dispatch: _Dispatch) -> float:

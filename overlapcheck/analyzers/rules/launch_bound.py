@@ -149,8 +149,11 @@ def _ways_into_the_model(model: Model, captured: CallIds) -> tuple[CallIds, Floa
     if len(first) and len(host.samples):
         before = HostTime(model, dict(host.gaps(first)))
         inside_ns = host.within_gaps(before.only(lambda feeder: host.time_in(feeder, signatures.TORCH_MODULE)).during)
-        if 0 < inside_ns[first].mean() < tuning.host.SLOWEST_DISPATCH_NS:  # more is a module that computes on the host
-            return first, inside_ns[first]
+        # More than dispatch takes is a module that computes on the host, in one step or in all.
+        most_ns, inside_ns = tuning.host.SLOWEST_DISPATCH_NS, inside_ns[first]
+        dispatch_ns = np.where(inside_ns < most_ns + tuning.host.SAMPLE_PERIOD_NS, inside_ns, 0)
+        if 0 < dispatch_ns.mean() < most_ns:
+            return first, dispatch_ns
     return no_indices(), np.zeros(0)
 
 

@@ -22,9 +22,9 @@ NEGLIGIBLE_STEP_SHARE = 0.002
 
 FEWEST_LAPS = 5
 """With fewer steps on either side of the capture's end, their scatter is unknown."""
-FREQUENT_SLOW_SHARE = 0.15
-"""Of the untraced steps. From here on even a short capture holds several slow ones, as where a thread keeps taking the
-interpreter's lock. The recorder adds to those too, since a slower host runs into more of them."""
+CONTENDED_SHARE = 0.15
+"""Of the window, in waits for the interpreter's lock. From here on even a short capture holds several of them, so their
+number is no longer luck."""
 CLEAR_DIFFERENCE_ERRORS = 2.5
 """Standard errors by which traced steps must be slower for the difference to count. Long steps bury it in noise."""
 DRIFT_SHARE = 0.02

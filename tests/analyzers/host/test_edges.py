@@ -31,6 +31,12 @@ def test_the_total_stays(errors_ms):
     assert sum(ends_ms(errors_ms)) == pytest.approx(sum(errors_ms), abs=1e-6)
 
 
+def test_two_stretches_in_one_gap_do_not_grow_into_each_other():
+    gaps = Intervals(np.array([0, 10.0]) * MS, np.array([5, 15.0]) * MS)
+    stretches = Intervals(np.array([0, 4.6, 10]) * MS, np.array([4.2, 4.9, 15.9]) * MS)
+    assert (settled(stretches, gaps).end / MS).tolist() == pytest.approx([4.2, 5, 15.8])
+
+
 def test_where_samples_end_does_not_change_what_workers_and_a_graph_leave():
     def predicted_ms(error_ms):
         p = SampledProgram()

@@ -117,33 +117,39 @@ def test_a_difference_within_the_scatter_is_no_measurement():
     assert not with_laps(launching(20), [0.7, 1.3] * 4, [0.6, 1.2] * 4).recording_cost_measured
 
 
-@pins(third=["recorder.FREQUENT_SLOW_SHARE"])
-def test_where_a_checkpoint_falls_does_not_count():
-    for slow_ms in ([], [9.0], [3.0] * 3):
-        window = with_laps(launching(20), [1.0] * 7 + [9.0], [0.9] * 20 + slow_ms)
-        assert window.recording_cost_measured
-        assert window.unrecorded_ms == pytest.approx(0.9 * window.mean_ms, rel=0.01)
+@pytest.mark.parametrize("slow_ms", [[], [9.0], [3.0] * 6])
+def test_where_a_checkpoint_falls_does_not_count(slow_ms):
+    window = with_laps(launching(20), [1.0] * 7 + [9.0], [0.9] * 20 + slow_ms)
+    assert window.recording_cost_measured
+    assert window.unrecorded_ms == pytest.approx(0.9 * window.mean_ms, rel=0.01)
 
 
-def beside_a_busy_thread():
-    """Every other step of 1 ms of launches also waits 2 ms for the interpreter's lock."""
+def pausing(pauses_ms, state="gil_wait"):
+    """Steps of 1 ms of launches, each after one of these pauses."""
     p = SampledProgram(call_overhead_ns=1300)
-    for number in p.steps(8):
-        p.runs(2 * (number % 2), own(40), "gil_wait"), p.seen(1, own(40))
+    for number in p.steps(len(pauses_ms)):
+        p.runs(pauses_ms[number], own(40), state), p.seen(1, own(40))
         for _ in range(50):
             p.host(0.018), p.kernel(0.001)
     return p
 
 
 def test_a_thread_that_dispatches_faster_waits_less_for_the_lock():
-    contended, alone = (p.diagnose().window for p in (beside_a_busy_thread(), launching(20)))
+    contended, alone = (p.diagnose().window for p in (pausing([0, 2] * 4), launching(20)))
     assert contended.unrecorded_ms / contended.mean_ms == pytest.approx(alone.unrecorded_ms / alone.mean_ms, abs=0.01)
 
 
-@pins(tripled=["recorder.FREQUENT_SLOW_SHARE"])
-def test_frequent_slow_steps_are_part_of_what_is_measured():
-    window = with_laps(beside_a_busy_thread(), [1.0, 3.0] * 4, [0.8, 0.8, 2.8] * 40)
-    assert window.recording_cost_measured and window.unrecorded_ms == pytest.approx(4.4 / 3, rel=0.03)
+@pins("recorder.CONTENDED_SHARE")
+def test_slow_steps_are_part_of_what_is_measured_only_where_they_are_frequent_lock_waits():
+    def unrecorded_ms(pauses_ms, state):
+        window = with_laps(pausing(pauses_ms, state), [1 + ms for ms in pauses_ms], ([0.9] * 5 + [2.7]) * 40)
+        assert window.recording_cost_measured
+        return window.unrecorded_ms
+
+    frequent, rare = [0, 0, 2, 0] * 3, [0] * 11 + [1.5]
+    assert unrecorded_ms(frequent, "gil_wait") == pytest.approx(1.2, rel=0.03)
+    assert unrecorded_ms(frequent, "io") == pytest.approx(1.38, rel=0.03)
+    assert unrecorded_ms(rare, "gil_wait") == pytest.approx(1.02, rel=0.03)
 
 
 @pins("recorder.LAP_MISMATCH_SHARE")
@@ -194,7 +200,9 @@ def test_later_steps_that_are_left_out_are_told_of():
 def test_the_range_of_a_graphs_saving_holds_a_profiler_that_cost_half_as_much_again():
     estimated, dearer = (finding(launching(20, overhead_us).diagnose(), "launch-bound") for overhead_us in (2, 3))
     least_ms, most_ms = estimated.saving_range_ms
-    assert least_ms < dearer.saving_ms < estimated.saving_ms < most_ms < 1
+    assert (
+        least_ms < dearer.saving_ms < estimated.saving_ms < most_ms <= launching(20, 2).diagnose().window.unrecorded_ms
+    )
 
 
 def unfixable(p, kernel_ms=0, host_ms=0):

@@ -182,21 +182,27 @@ def test_a_model_whose_long_kernels_break_every_run_still_gets_its_graph():
     assert "launch-bound" in with_kernels_of(0.08) and "launch-bound" not in with_kernels_of(0.3)
 
 
-def graphed_after(module_ms):
-    """A step with 1 ms of its own work, and then time inside a module before the first of its launches."""
+def entering(modules_ms):
+    """Steps with 1 ms of their own work, and then this long inside a module before the first of their launches."""
     p = SampledProgram()
-    for _ in p.steps(6, sync=False):
+    for number in p.steps(len(modules_ms), sync=False):
         p.runs(1, own(30, "decode"))
-        p.runs(module_ms, own(31) + library("torch/nn/modules/module.py", "_call_impl"))
+        p.runs(modules_ms[number], own(31) + library("torch/nn/modules/module.py", "_call_impl"))
         for _ in range(40):
             p.host(0.02), p.kernel(0.002)
-    return time_ms("launch-bound", model_of(p))
+    return p
 
 
 @pins("rules.REPLAY_CALL_NS")
 def test_a_replay_takes_the_place_of_the_way_into_the_model():
-    assert graphed_after(0.4) == pytest.approx(1.07, abs=0.02)
+    assert time_ms("launch-bound", model_of(entering([0.4] * 6))) == pytest.approx(1.07, abs=0.02)
 
 
 def test_a_module_that_computes_on_the_host_stays():
-    assert graphed_after(3) == pytest.approx(4.02, abs=0.02)
+    assert time_ms("launch-bound", model_of(entering([1.5] * 6))) == pytest.approx(2.52, abs=0.02)
+
+
+def test_a_rare_stall_inside_a_module_stays():
+    steady, stalling = (entering([0.01] * 10 + [ms] + [0.01] * 9).diagnose() for ms in (0.01, 19))
+    saving_ms = finding(steady, "launch-bound").saving_ms
+    assert finding(stalling, "launch-bound").saving_ms == pytest.approx(saving_ms, abs=0.02)
