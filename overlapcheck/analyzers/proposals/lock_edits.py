@@ -1,13 +1,20 @@
-"""A synchronous copy holds the driver's lock, so other threads' calls wait for it: between calls, or inside them."""
+"""A call that blocks can hold a lock, so that other threads wait for it too.
+
+A synchronous copy holds the driver's, which stalls them between calls or inside them. A launch may hold the
+interpreter's, since a binding expects it to return at once.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import mask_of, where
+from overlapcheck.analyzers.base.arrays import mask_of, no_indices, where
 from overlapcheck.analyzers.base.ids import CallIds
+from overlapcheck.analyzers.base.intervals import Intervals
+from overlapcheck.analyzers.host.activity import Feeder, HostCause
 from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.proposals.host_time import HostTime
 from overlapcheck.analyzers.replay.replay import Edit
 
 
@@ -18,6 +25,19 @@ def with_lock_released(model: Model, edit: Edit, holders: CallIds) -> Edit:
     entries = model.nodes.entry[_stalled_under(model, holders)]
     to_typical = np.minimum(model.holds.typical_cost_ns / np.maximum(model.work[entries], 1), 1)
     return replace(edit, drop=np.r_[edit.drop, between_calls], scale=(*edit.scale, (entries, to_typical)))
+
+
+def behind_blocking_launches(model: Model) -> HostTime:
+    """The waits for the interpreter's lock in which its holder was inside a launch that waited for its kernel."""
+    waiting, calls = HostTime.of(model, HostCause.GIL), model.calls
+
+    def launching(feeder: Feeder) -> Intervals:
+        others = (other.calls for other in model.host.feeders if other.pid == feeder.pid and other is not feeder)
+        launches = np.concatenate([no_indices(), *others])
+        launches = launches[model.holds.launch_blocking[launches]]
+        return Intervals.union(calls.start[launches], calls.end[launches])
+
+    return waiting.only(launching)
 
 
 def _stalled_under(model: Model, holders: CallIds) -> CallIds:

@@ -23,6 +23,7 @@ from overlapcheck.analyzers.host.lines import Profile
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.proposals.host_time import HostTime
+from overlapcheck.analyzers.proposals.lock_edits import behind_blocking_launches
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule, host_gap
@@ -38,7 +39,7 @@ _PINNING = Remedy(
 
 
 def propose(model: Model) -> Iterator[Proposal]:
-    waiting = HostTime.of(model, HostCause.GIL)
+    waiting = HostTime.of(model, HostCause.GIL).without(behind_blocking_launches(model))
     if not waiting.total_ns:
         return
     holders = Profile.of(

@@ -5,7 +5,7 @@ With this debugging switch, every kernel launch returns only when the kernel has
 
 **Fix.** Remove the variable from the shell, the job script, the container and the program.
 
-**Prediction.** Launches return at once.
+**Prediction.** Launches return at once, and other threads no longer wait for the interpreter's lock behind them.
 """
 
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from overlapcheck.analyzers.diagnosis import Confidence
 from overlapcheck.analyzers.model.holds import launch_blocking_is_set
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
+from overlapcheck.analyzers.proposals.lock_edits import behind_blocking_launches
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
@@ -26,6 +27,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     if not len(launches):
         return
     seen, returns = launch_blocking_is_set(model.activity), model.nodes.exit[launches]
+    locked_out = behind_blocking_launches(model)
     cause = (
         "CUDA_LAUNCH_BLOCKING=1 makes each launch wait"
         if seen
@@ -45,6 +47,7 @@ def propose(model: Model) -> Iterator[Proposal]:
                 ),
             ),
             scale=((returns, 0.0),),
+            cut_host=((locked_out.calls, locked_out.call_ns),) if locked_out.total_ns else (),
         ),
         confidence=Confidence.PROVEN if seen else Confidence.LIKELY,
     )
