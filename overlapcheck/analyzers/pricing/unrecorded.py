@@ -30,9 +30,11 @@ def with_unrecorded_times(window: Window, pricer: Pricer, outcome: Outcome) -> W
 
 
 def _variation_share(outcome: Outcome) -> float:
-    """How much runs of the fixed program will differ. A host's speed varies more than a GPU's."""
-    on_host = outcome.path.mean_ns.get("host", 0) / max(sum(outcome.path.mean_ns.values()), 1)
-    return on_host * tuning.recorder.HOST_VARIATION_SHARE + (1 - on_host) * tuning.recorder.GPU_VARIATION_SHARE
+    """How much runs of the fixed program will differ. A host's speed varies most, and a GPU's least."""
+    shares, path_ns = tuning.recorder, outcome.path.mean_ns
+    own = {"host": shares.HOST_VARIATION_SHARE, "h2d": shares.LINK_VARIATION_SHARE, "d2h": shares.LINK_VARIATION_SHARE}
+    varying_ns = sum(time_ns * own.get(resource, shares.GPU_VARIATION_SHARE) for resource, time_ns in path_ns.items())
+    return varying_ns / max(sum(path_ns.values()), 1)
 
 
 def recording_caveats(window: Window, cost: RecorderCost | None) -> Iterator[str]:

@@ -42,5 +42,7 @@ MEASUREMENT_DOUBT_SHARE = 0.2
 """Of a cost that was measured on a few dozen steps."""
 HOST_VARIATION_SHARE = 0.12
 """Of the host's time on the critical path. Runs of one host-bound program lie within 20 to 25% of each other."""
+LINK_VARIATION_SHARE = 0.06
+"""Of its uploads and downloads. Two runs of a pipeline that they limit differed by up to 7%."""
 GPU_VARIATION_SHARE = 0.03
 """Of the rest of the step. Clocks and the timing of kernels move a GPU-bound step by this much."""

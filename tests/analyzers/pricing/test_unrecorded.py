@@ -222,6 +222,14 @@ def test_the_range_is_wider_where_the_host_sets_the_pace():
     assert 0.02 < doubt_ms(on_gpu) / 20 < 0.05 and 0.08 < doubt_ms(on_host) / 20 < 0.2
 
 
+@pins("recorder.LINK_VARIATION_SHARE")
+def test_the_range_of_a_step_that_copies_lies_between_those():
+    p = Program(call_overhead_ns=100)
+    for _ in p.steps():
+        p.upload(20), p.kernel(0.01)
+    assert 0.04 < doubt_ms(p.diagnose().window) / 20 < 0.08
+
+
 @pins("recorder.ESTIMATE_DOUBT_SHARE", "recorder.MEASUREMENT_DOUBT_SHARE")
 def test_an_estimated_cost_widens_the_range_more_than_a_measured_one():
     def doubt_about_cost(window):
