@@ -94,15 +94,18 @@ def typical_gb_s(name: str, compute_major: int | None) -> float:
 def measure_link(up: Copies, down: Copies, name: str, compute_major: int | None, machine: Calibration | None) -> Link:
     """Each direction's rate comes from its own pinned copies, or else from the best source that there is."""
     calibrated = (machine.upload_gb_s, machine.download_gb_s) if machine else (None, None)
-    speeds = [
-        _fit_duplex(copies) or otherwise for copies, otherwise in zip((up, down), _duplex_priors(machine), strict=True)
-    ]
+    fitted = _fit_duplex(up), _fit_duplex(down)
+    speeds = [fit or otherwise for fit, otherwise in zip(fitted, _duplex_priors(machine), strict=True)]
     rates = [_pinned_gb_s(copies, speed) for copies, speed in zip((up, down), speeds, strict=True)]
     usual = typical_gb_s(name, compute_major)
 
     def direction(copies: Copies, this: int, other: int) -> Direction:
         if (rate := rates[this]) is not None:
-            return Direction(_around(rate, *tuning.model.OWN_RATE_DOUBT_SHARE), speeds[this], None)
+            speed, measured_rate = speeds[this], calibrated[this]
+            if measured_rate and measured_rate < rate and not fitted[this]:
+                # The calibration's copies were held back by something else, which can hide what they do to each other.
+                speed = speed._replace(worst=speed.worst * measured_rate / rate)
+            return Direction(_around(rate, *tuning.model.OWN_RATE_DOUBT_SHARE), speed, None)
         if (rate := calibrated[this]) is not None:
             spread, origin = tuning.model.CALIBRATED_RATE_DOUBT_SHARE, "as measured on the machine"
         elif (rate := rates[other]) is not None:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Floats, Neighbours, dense, pick, where
+from overlapcheck.analyzers.base.arrays import Floats, Neighbours, dense, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.base.phrases import duration, times
@@ -15,10 +15,11 @@ from overlapcheck.analyzers.host.activity import Feeder, HostCause
 from overlapcheck.analyzers.host.lines import Profile
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.proposals.cooling import Cooling
 from overlapcheck.analyzers.proposals.proposals import Proposal, Remedy
 from overlapcheck.analyzers.proposals.wait_edits import held_up
 from overlapcheck.analyzers.replay.replay import Edit
-from overlapcheck.trace.kinds import CallKind, ThreadState
+from overlapcheck.trace.kinds import ThreadState
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,27 +102,13 @@ class HostTime:
 
     def removal(self, outlook: Outlook, left_ns: float = 0) -> Edit:
         """The stretches go, but for `left_ns` of each. The code after a long one then finds its caches warm."""
-        cold, since_pause_ns = self._cold_calls
-        ratios = np.array([each[outlook] for each in tuning.host.WARM_HOST_RATIO])
-        speed_up = ratios[np.searchsorted(tuning.host.COLD_HOST_NS, since_pause_ns)]
-        launches = self.model.activity.calls_of(CallKind.LAUNCH)[cold]
         left = self.longest_held, np.minimum(self._by_call_ns[self.longest_held], left_ns)
-        return Edit(
-            cut_host=((self.calls, self.call_ns),),
-            scale_host=((cold, speed_up),),
-            add_host=(left,) if left_ns else (),
-            scale=((self.model.nodes.entry[cold[launches]], speed_up[launches]),),
-        )
+        warmer = self.cooling.undone(outlook)
+        return replace(warmer, cut_host=((self.calls, self.call_ns),), add_host=(left,) if left_ns else ())
 
     @cached_property
-    def _cold_calls(self) -> tuple[CallIds, Floats]:
-        """The calls that a framework dispatches soon after a long stretch, and how soon."""
-        calls, resumed = self.model.calls, self.calls[self.call_ns > tuning.host.COOLING_PAUSE_NS]
-        dispatched = where(self.model.host.other_ns < tuning.host.SLOWEST_DISPATCH_NS)
-        latest = Neighbours(resumed, calls.process[resumed]).before(dispatched + 1, calls.process[dispatched])
-        since_pause_ns = calls.start[dispatched] - pick(calls.start, latest, -np.inf)
-        is_cold = since_pause_ns <= tuning.host.COLD_HOST_NS[-1]
-        return dispatched[is_cold], since_pause_ns[is_cold]
+    def cooling(self) -> Cooling:
+        return Cooling.after(self.model, self.calls[self.call_ns > tuning.host.COOLING_PAUSE_NS])
 
     def proposal(
         self, message: str, remedy: Remedy, edit: Edit | Callable[[Outlook], Edit], profile: Profile

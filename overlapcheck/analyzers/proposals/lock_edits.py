@@ -1,7 +1,7 @@
 """A call that blocks can hold a lock, so that other threads wait for it too.
 
-A synchronous copy holds the driver's, which stalls them between calls or inside them. A launch may hold the
-interpreter's, since a binding expects it to return at once.
+A synchronous copy holds the driver's, which stalls them between calls or inside them. A launch, an allocation or
+a free may hold the interpreter's, since a binding expects it to return at once.
 """
 
 from dataclasses import replace
@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import mask_of, no_indices, where
+from overlapcheck.analyzers.base.arrays import mask_of, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.host.activity import Feeder, HostCause
@@ -27,17 +27,22 @@ def with_lock_released(model: Model, edit: Edit, holders: CallIds) -> Edit:
     return replace(edit, drop=np.r_[edit.drop, between_calls], scale=(*edit.scale, (entries, to_typical)))
 
 
-def behind_blocking_launches(model: Model) -> HostTime:
-    """The waits for the interpreter's lock in which its holder was inside a launch that waited for its kernel."""
-    waiting, calls = HostTime.of(model, HostCause.GIL), model.calls
+def with_interpreter_released(model: Model, edit: Edit, holders: CallIds) -> Edit:
+    """Other threads no longer wait for the interpreter's lock while these calls run."""
+    behind = locked_out_by(model, holders)
+    return replace(edit, cut_host=(*edit.cut_host, (behind.calls, behind.call_ns))) if behind.total_ns else edit
 
-    def launching(feeder: Feeder) -> Intervals:
-        others = (other.calls for other in model.host.feeders if other.pid == feeder.pid and other is not feeder)
-        launches = np.concatenate([no_indices(), *others])
-        launches = launches[model.holds.launch_blocking[launches]]
-        return Intervals.union(calls.start[launches], calls.end[launches])
 
-    return waiting.only(launching)
+def locked_out_by(model: Model, holders: CallIds) -> HostTime:
+    """The waits for the interpreter's lock during which another thread of the process was in one of these calls."""
+    calls = model.calls
+
+    def in_those_calls(feeder: Feeder) -> Intervals:
+        own = feeder.calls[0]
+        others = holders[(calls.process[holders] == calls.process[own]) & (calls.thread[holders] != calls.thread[own])]
+        return Intervals.union(calls.start[others], calls.end[others])
+
+    return HostTime.of(model, HostCause.GIL).only(in_those_calls)
 
 
 def _stalled_under(model: Model, holders: CallIds) -> CallIds:

@@ -6,7 +6,8 @@ or augments data in the background can cost milliseconds for every launch.
 
 **Fix.** Run that thread's work in another process, or in code that releases the lock.
 
-**Prediction.** The time spent waiting for the lock goes. This needs a recording by `overlapcheck run`.
+**Prediction.** The time spent waiting for the lock goes. Waits behind another thread's blocking launch, allocation or
+free belong to `launch-blocking` and `implicit-sync`. This needs a recording by `overlapcheck run`.
 """
 
 from collections.abc import Iterator
@@ -23,10 +24,11 @@ from overlapcheck.analyzers.host.lines import Profile
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.proposals.host_time import HostTime
-from overlapcheck.analyzers.proposals.lock_edits import behind_blocking_launches
+from overlapcheck.analyzers.proposals.lock_edits import locked_out_by
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule, host_gap
+from overlapcheck.analyzers.window.activity import MEMORY_CALLS
 
 _REMEDY = Remedy(
     "Run that thread's work in another process, with `multiprocessing` or a `ProcessPoolExecutor`. "
@@ -39,7 +41,10 @@ _PINNING = Remedy(
 
 
 def propose(model: Model) -> Iterator[Proposal]:
-    waiting = HostTime.of(model, HostCause.GIL).without(behind_blocking_launches(model))
+    with_rules_of_their_own = model.calls_in_window(
+        model.holds.launch_blocking | model.activity.calls_of(*MEMORY_CALLS)
+    )
+    waiting = HostTime.of(model, HostCause.GIL).without(locked_out_by(model, with_rules_of_their_own))
     if not waiting.total_ns:
         return
     holders = Profile.of(
@@ -58,11 +63,12 @@ def propose(model: Model) -> Iterator[Proposal]:
 def _uncontended(waiting: HostTime, outlook: Outlook) -> Edit:
     """A thread that has just been given the lock back counts as running, though it has yet to wake up.
 
-    Unlike a thread that pauses for other work of its own, it finds its core's caches as it left them.
+    Unlike a thread that pauses for other work of its own, it often finds its core's caches as it left them.
     """
     long = waiting.calls[waiting.call_ns > tuning.host.SLOWEST_DISPATCH_NS]
     handover_ns = np.minimum(waiting.model.host.other_ns[long], tuning.host.GIL_HANDOVER_NS[outlook])
-    return Edit(cut_host=((waiting.calls, waiting.call_ns), (long, handover_ns)))
+    warmer = waiting.cooling.undone(outlook, only_as_seen=True)
+    return replace(warmer, cut_host=((waiting.calls, waiting.call_ns), (long, handover_ns)))
 
 
 RULE = Rule(

@@ -24,6 +24,7 @@ from overlapcheck.analyzers.diagnosis import Confidence
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.places import by_place
+from overlapcheck.analyzers.proposals.lock_edits import with_interpreter_released
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often
 from overlapcheck.analyzers.proposals.wait_edits import held_up
 from overlapcheck.analyzers.replay.replay import Edit
@@ -77,7 +78,7 @@ def propose(model: Model) -> Iterator[Proposal]:
                 _remedy(release, scene_of(model, hoisted)),
                 hoisted,
                 held_up(model, group),
-                Edit(drop=drains, scale=((nodes.exit[hoisted], 0.0),)),
+                with_interpreter_released(model, Edit(drop=drains, scale=((nodes.exit[hoisted], 0.0),)), hoisted),
                 count=max(round(len(group) / len(np.unique(calls.instance[group]))), 1),
                 confidence=Confidence.LIKELY if waited.any() else Confidence.PROVEN,
                 assumptions=(_NOT_RELIED_ON,) if waited.any() else (),

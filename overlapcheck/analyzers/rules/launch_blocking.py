@@ -14,7 +14,7 @@ from overlapcheck.analyzers.diagnosis import Confidence
 from overlapcheck.analyzers.model.holds import launch_blocking_is_set
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
-from overlapcheck.analyzers.proposals.lock_edits import behind_blocking_launches
+from overlapcheck.analyzers.proposals.lock_edits import with_interpreter_released
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, how_often
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule
@@ -27,28 +27,23 @@ def propose(model: Model) -> Iterator[Proposal]:
     if not len(launches):
         return
     seen, returns = launch_blocking_is_set(model.activity), model.nodes.exit[launches]
-    locked_out = behind_blocking_launches(model)
     cause = (
         "CUDA_LAUNCH_BLOCKING=1 makes each launch wait"
         if seen
         else "As under CUDA_LAUNCH_BLOCKING=1, each launch waits"
     )
+    kernels = model.calls.op[launches]
+    edit = Edit(
+        drop=model.edges_into(returns, Edge.BLOCKING_LAUNCH),
+        shorten=((model.edges_into(model.nodes.of_op[kernels], Edge.SUBMIT), model.starts.launch_lag_ns),),
+        scale=((returns, 0.0),),
+    )
     yield Proposal(
         f"{cause} for its kernel to finish, {how_often(model, launches)}.",
         _UNSET,
         launches,
-        model.calls.op[launches],
-        Edit(
-            drop=model.edges_into(returns, Edge.BLOCKING_LAUNCH),
-            shorten=(
-                (
-                    model.edges_into(model.nodes.of_op[model.calls.op[launches]], Edge.SUBMIT),
-                    model.starts.launch_lag_ns,
-                ),
-            ),
-            scale=((returns, 0.0),),
-            cut_host=((locked_out.calls, locked_out.call_ns),) if locked_out.total_ns else (),
-        ),
+        kernels,
+        with_interpreter_released(model, edit, launches),
         confidence=Confidence.PROVEN if seen else Confidence.LIKELY,
     )
 

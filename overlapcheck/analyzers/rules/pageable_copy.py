@@ -25,13 +25,14 @@ import numpy as np
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.advice.copies import copy_remedy, each_used_once, host_time_saved_ns, upload_remedy
 from overlapcheck.analyzers.advice.staging import staged_by_cupy
-from overlapcheck.analyzers.base.arrays import Floats, Ints, mask_of, pick
+from overlapcheck.analyzers.base.arrays import Floats, Ints, pick
 from overlapcheck.analyzers.base.phrases import counted, duration, size
 from overlapcheck.analyzers.diagnosis import Confidence
 from overlapcheck.analyzers.model.links import Direction, Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.places import by_place
+from overlapcheck.analyzers.proposals.cooling import Refills
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Role
 from overlapcheck.analyzers.proposals.wait_edits import tiny_blocking_uploads, value_reads
 from overlapcheck.analyzers.replay.dispatch import dispatch_gaps
@@ -93,14 +94,6 @@ def _directions(model: Model, copies: Ints) -> Iterator[tuple[Direction, Ints]]:
                 yield direction, copies[mine & (model.ops.device[copies] == device)]
 
 
-def _after_staging(model: Model, copies: Ints) -> tuple[Ints, Floats]:
-    """The calls that follow a copy whose staging emptied the core's cache, and the most that it can have cost."""
-    large = copies[model.ops.bytes[copies] >= tuning.rules.CORE_CACHE_BYTES]
-    emptied = mask_of(model.ops.call[large], len(model.calls)) & model.holds.staged
-    cooled = model.calls_in_window(pick(emptied, model.calls.previous, False))
-    return cooled, np.maximum(model.host.other_ns[cooled] - model.holds.typical_cost_ns, 0)
-
-
 def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
     ops, nodes = model.ops, model.nodes
     returns = nodes.exit[calls[nodes.exit[calls] != nodes.entry[calls]]]
@@ -109,7 +102,7 @@ def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
 
     uploads = copies[model.activity.ops_of(OpKind.UPLOAD)[copies] & (ops.call[copies] >= 0)]
     saved_ns = host_time_saved_ns(model, uploads) if len(uploads) else None
-    cooled, cooled_ns = _after_staging(model, copies)
+    refills = Refills.after(model, copies)
 
     def down_to(at: Ints, most_ns: Floats | float) -> tuple[Ints, Floats]:
         return at, np.minimum(most_ns / np.maximum(model.work[at], 1), 1)
@@ -123,13 +116,12 @@ def _pin(model: Model, calls: Ints, copies: Ints) -> Proposal:
             down_to(nodes.entry[calls], model.holds.typical_cost_ns),
             down_to(returns, tuning.rules.ASYNC_RETURN_NS),
         ]
-        refilling_ns = np.minimum(cooled_ns, tuning.rules.CACHE_REFILL_NS[outlook])
         remedys_own = ((ops.call[uploads], saved_ns(outlook)),) if saved_ns else ()
         return Edit(
             drop=staging,
             shorten=((lags, model.starts.launch_lag_ns),),
             scale=(*faster, *cheaper),
-            cut_host=(*remedys_own, (cooled, refilling_ns)),
+            cut_host=(*remedys_own, (refills.calls, refills.time_ns(outlook))),
             fill_engine=copies,
             pin=copies,
         )

@@ -61,6 +61,16 @@ WARM_HOST_RATIO = ((0.45, 0.55, 1.0), (0.65, 0.9, 1.0))
 """For each of those two stretches, by outlook: dispatch with warm caches, over the same with cold ones. On an H100's
 host, 21 launches of a transformer took 0.85 ms after a pause and 0.45 without. Longer steps lost 0.5 to 1 ms."""
 
+WARM_LAUNCH_RATIO = (4.0, 6.5, float("inf"))
+"""By outlook: a launch call in a model's step with no pause, over the profiler's cost for a launch in a tight loop.
+Both follow the processor's speed. On four machines it was 3.5 to 7.7, and up to 11 after pauses of 15 ms or more."""
+
+COLDEST_HOST_RATIO = 0.3
+"""The least that warm dispatch took of cold dispatch. A launch call that is slower still has another cause."""
+
+LONGEST_COLD_NS = 10_000_000
+"""Where launch calls show a cold host, it stayed so for all of a `Trainer` step, which is this long."""
+
 GIL_HANDOVER_NS = (1_000_000, 400_000, 0)
 """Of a gap with a wait for the lock, what the samples miss of it: up to one sample, at its two ends together."""
 

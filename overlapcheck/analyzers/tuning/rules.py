@@ -145,8 +145,8 @@ UNMAPPING_GB_S = (4.0, 7.0, math.inf)
 
 CORE_CACHE_BYTES = 2 << 20
 """A server core's own cache. The driver stages a pageable copy on the calling thread, so a larger one empties it."""
-CACHE_REFILL_NS = (120_000.0, 60_000.0, 0.0)
-"""By outlook: how much longer the host's next piece of work then takes. On three machines it was 15 to 90 µs."""
+REFILLED_CACHE_SHARE = (1.0, 0.4, 0.0)
+"""By outlook: how much of it the host's next work fetches again. Hashing 0.5 to 3 MB took 0.2 to 1 on four machines."""
 COOLED_BUFFER_GB_S = (math.inf, 40.0, 15.0)
 """By outlook: a buffer that is refilled stays in the processor's cache, and two that the GPU reads in turn do not.
 Filling 16 MiB then took 0.3 to 1.0 ms longer."""

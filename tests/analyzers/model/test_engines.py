@@ -76,6 +76,12 @@ def test_a_range_is_as_wide_as_its_source_is_doubtful():
         assert all(reaches(estimate, *likely)) and not any(reaches(estimate, *unlikely))
 
 
+def test_a_calibration_on_a_slower_link_than_the_traces_may_hide_what_duplex_copies_lose():
+    in_a_slow_moment, as_fast = (uploads(MIB, calibration=Calibration(*[gb_s] * 4)).duplex_speed for gb_s in (40, 50))
+    assert in_a_slow_moment.expected == as_fast.expected == 1
+    assert in_a_slow_moment.worst == pytest.approx(0.8 * as_fast.worst, rel=0.01)
+
+
 @pins("model.COPY_LATENCY_NS", "model.LINK_SAMPLE_BYTES")
 def test_the_rate_comes_from_large_copies_without_their_latency():
     assert uploads(MIB).gb_s.expected == pytest.approx(50, rel=0.02)

@@ -51,3 +51,25 @@ def test_the_loaders_pinning_thread_is_not_sent_to_another_process():
         p.seen(3, library("torch/utils/data/_utils/pin_memory.py", "_pin_memory_loop"), tid=2)
         p.runs(3, own(40), "gil_wait"), p.kernel(1)
     assert "pinning thread" in proposals("gil-contention", model_of(p))[0].remedy.text
+
+
+HOLDERS = {
+    "launch-blocking": lambda p: p.kernel(4.2, holds=True, narrow=True),
+    "implicit-sync": lambda p: (p.kernel(4.2, narrow=True), p.call("cuMemFree", p.drained(), line=6)),
+}
+
+
+@pytest.mark.parametrize("rule", HOLDERS)
+def test_a_thread_locked_out_by_anothers_blocking_call_needs_no_fix_of_its_own(rule):
+    blocks = rule == "launch-blocking"
+    p = SampledProgram(cuda_environment={"CUDA_LAUNCH_BLOCKING": str(int(blocks))})
+    for _ in p.steps():
+        with p.thread(2, join=False):
+            p.kernel(0.01, 2, holds=blocks, narrow=True), p.runs(0.1, own(8))
+            p.runs(4, own(8), "gil_wait"), p.runs(3, own(8)), p.kernel(0.01, 2, holds=blocks, narrow=True)
+            done_ns = p.now
+        p.seen(4.2, own(9)), HOLDERS[rule](p)
+        p.now = done_ns
+    diagnosis = p.diagnose()
+    assert raised(diagnosis) == {rule}
+    assert diagnosis.window.predicted_ms == pytest.approx(4.2, rel=0.05)

@@ -1,5 +1,4 @@
 import pytest
-from hostbuilder import SampledProgram, own
 from tracebuilder import Program, finding, raised
 
 
@@ -20,17 +19,3 @@ def test_it_is_found_with_or_without_the_variable(environment, confidence):
 
 def test_launches_that_return_at_once_are_fine():
     assert raised(pipeline(False, cuda_environment={"CUDA_LAUNCH_BLOCKING": "0"})) == set()
-
-
-def test_a_thread_locked_out_by_a_blocking_launch_needs_no_fix_of_its_own():
-    p = SampledProgram(cuda_environment={"CUDA_LAUNCH_BLOCKING": "1"})
-    for _ in p.steps():
-        with p.thread(2, join=False):
-            p.kernel(0.01, 2, holds=True, narrow=True), p.runs(0.1, own(8))
-            p.runs(4, own(8), "gil_wait"), p.runs(3, own(8)), p.kernel(0.01, 2, holds=True, narrow=True)
-            done_ns = p.now
-        p.seen(4.2, own(9)), p.kernel(4.2, holds=True, narrow=True)
-        p.now = done_ns
-    diagnosis = p.diagnose()
-    assert "gil-contention" not in raised(diagnosis)
-    assert diagnosis.window.predicted_ms == pytest.approx(4.2, rel=0.05)

@@ -1,10 +1,11 @@
 from functools import cache
 
+import numpy as np
 import pytest
 from hostbuilder import SampledProgram
 from pins import pins
 from rulecases import model_of, proposals, time_ms
-from tracebuilder import Program, finding, raised
+from tracebuilder import MS, Program, finding, raised
 
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.proposals.proposals import Role
@@ -157,14 +158,22 @@ def test_two_buffers_take_longer_to_fill_than_one():
     assert uploading_16_mb(Program(), source=0x1000, destination=0x9000_0000) == pytest.approx(3.5, abs=0.1)
 
 
-@pins("rules.CORE_CACHE_BYTES", "rules.CACHE_REFILL_NS")
-def test_the_work_after_a_large_staged_copy_finds_its_cache_warm_again():
-    def refill_ms(megabytes):
-        p = Program()
-        for _ in p.steps(sync=False):
-            for _ in range(20):
-                p.upload(megabytes / 10, pageable=True, line=4), p.host(0.5), p.kernel(0.01)
-        model = model_of(p)
-        return (time_ms("pageable-copy", model, Outlook.WORST) - time_ms("pageable-copy", model)) / 20
+def refill_ms(megabytes, staging_gb_s=10, work_ms=1):
+    """What pinning takes off the host's own work for each chunk, which here follows a wait."""
+    p = Program()
+    for _ in p.steps(sync=False):
+        for _ in range(20):
+            p.upload(megabytes / staging_gb_s, pageable=True, line=4, bytes=round(megabytes * 1e6))
+            p.call("cuEventQuery"), p.host(work_ms), p.kernel(0.01)
+    [proposal] = proposals("pageable-copy", model_of(p))
+    return sum(np.sum(cut_ns) for _, cut_ns in proposal.edit_at(Outlook.EXPECTED).cut_host) / 60 / MS
 
-    assert (refill_ms(1.8), refill_ms(4)) == pytest.approx((0, 0.06), abs=0.01)
+
+@pins("rules.CORE_CACHE_BYTES", "rules.REFILLED_CACHE_SHARE")
+def test_the_work_after_a_large_staged_copy_finds_its_cache_warm_again():
+    assert (refill_ms(1.8), refill_ms(4)) == pytest.approx((0, 0.084), abs=0.01)
+
+
+def test_a_refill_takes_longer_from_slow_memory_but_no_longer_than_the_work():
+    assert refill_ms(4, staging_gb_s=3) == pytest.approx(0.28, abs=0.02)
+    assert refill_ms(4, staging_gb_s=3, work_ms=0.1) == pytest.approx(0.1, abs=0.01)

@@ -1,0 +1,82 @@
+"""A long pause or a staged copy empties the processor's caches, so removing it also speeds up the host's next work."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.arrays import Floats, Neighbours, dense, median_or, no_indices, pick, where
+from overlapcheck.analyzers.base.ids import CallIds, OpIds
+from overlapcheck.analyzers.model.links import Outlook
+from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.trace.kinds import CallKind, OpKind
+
+
+@dataclass(frozen=True, eq=False)
+class Cooling:
+    model: Model
+    calls: CallIds
+    """Those that a framework dispatches soon after a pause."""
+    since_pause_ns: Floats
+
+    @staticmethod
+    def after(model: Model, resumed: CallIds) -> "Cooling":
+        """`resumed` are the calls that end the pauses."""
+        calls, dispatched = model.calls, where(model.host.other_ns < tuning.host.SLOWEST_DISPATCH_NS)
+        latest = Neighbours(resumed, calls.process[resumed]).before(dispatched + 1, calls.process[dispatched])
+        since_pause_ns = calls.start[dispatched] - pick(calls.start, latest, -np.inf)
+        is_cold = since_pause_ns <= tuning.host.LONGEST_COLD_NS
+        return Cooling(model, dispatched[is_cold], since_pause_ns[is_cold])
+
+    def undone(self, outlook: Outlook, only_as_seen: bool = False) -> Edit:
+        """By as much as is usual, or by more where the launch calls show it."""
+        usual = np.array([*(each[outlook] for each in tuning.host.WARM_HOST_RATIO), 1])
+        ratio = usual[np.searchsorted(tuning.host.COLD_HOST_NS, self.since_pause_ns)]
+        ratio = np.minimum(np.ones(len(ratio)) if only_as_seen else ratio, self._seen_ratio(outlook))
+        launches = self.model.activity.calls_of(CallKind.LAUNCH)[self.calls]
+        entries = self.model.nodes.entry[self.calls[launches]]
+        return Edit(scale_host=((self.calls, ratio),), scale=((entries, ratio[launches]),))
+
+    def _seen_ratio(self, outlook: Outlook) -> float:
+        """A launch call does the same work in every program, so its length shows how cold the host was."""
+        model = self.model
+        warm_ns = tuning.host.WARM_LAUNCH_RATIO[outlook] * model.trace.info.call_overhead_ns
+        launches = self.calls[model.activity.calls_of(CallKind.LAUNCH)[self.calls]]
+        cold_ns = median_or(model.work[model.nodes.entry[launches]], 0)
+        if not 0 < warm_ns < cold_ns:
+            return 1
+        return max(warm_ns / cold_ns, tuning.host.COLDEST_HOST_RATIO)
+
+
+@dataclass(frozen=True, eq=False)
+class Refills:
+    """The host's work between a pageable copy that emptied the core's cache and its next pageable copy."""
+
+    calls: CallIds
+    own_work_ns: Floats
+    """For each of those: the host's time before it, beyond what any call takes."""
+    whole_cache_ns: Floats
+    """For each: its part of the time to fill the cache at the speed of staging, which shows the memory's own."""
+
+    @staticmethod
+    def after(model: Model, copies: OpIds) -> "Refills":
+        calls, ops = model.calls, model.ops
+        large = pick(model.holds.staged, ops.call, False) & (ops.bytes >= tuning.rules.CORE_CACHE_BYTES)
+        emptying = ops.call[copies[large[copies]]]
+        if not len(emptying):
+            return Refills(no_indices(), np.zeros(0), np.zeros(0))
+        staged, inside = where(model.holds.staged), where(calls.instance >= 0)
+        latest = Neighbours(staged, calls.thread[staged]).before(inside, calls.thread[inside])
+        follows = np.isin(latest, emptying)
+        cooled, copy = inside[follows], dense(latest[follows])
+        own_work_ns = np.maximum(model.host.other_ns[cooled] - model.holds.typical_cost_ns, 0)
+        part = own_work_ns / np.maximum(np.bincount(copy, own_work_ns), 1)[copy]
+        # An upload lasts for as long as its staging. A download is staged after it has left the GPU.
+        uploads = where(large & model.activity.ops_of(OpKind.UPLOAD))
+        telling = uploads if len(uploads) else where(large)
+        ns_per_byte = float(np.median((ops.end - ops.start)[telling] / ops.bytes[telling]))
+        return Refills(cooled, own_work_ns, part * tuning.rules.CORE_CACHE_BYTES * ns_per_byte)
+
+    def time_ns(self, outlook: Outlook) -> Floats:
+        return np.minimum(self.own_work_ns, tuning.rules.REFILLED_CACHE_SHARE[outlook] * self.whole_cache_ns)

@@ -1,0 +1,47 @@
+import json
+
+import pytest
+from folders import unpacked
+from hostbuilder import SampledProgram, own
+from pins import pins
+from rulecases import model_of, time_ms
+
+from overlapcheck.analyzers.diagnose import diagnose
+from overlapcheck.trace.octrace import read_octrace
+
+
+def dispatch_ratio(launch_us, rule="gil-contention", dispatch_ms=6, overhead_ns=1400):
+    """What is left of the dispatch after a pause of 20 ms, once the pause has gone."""
+    p, launches = SampledProgram(call_ms=launch_us / 1000, call_overhead_ns=overhead_ns), dispatch_ms * 10
+    for _ in p.steps():
+        p.runs(20, own(33), "gil_wait") if rule == "gil-contention" else p.collects(20, own(33))
+        for _ in range(launches):
+            p.runs(0.1 - launch_us / 1000, own(40)), p.kernel(0.001)
+    return time_ms(rule, model_of(p)) / dispatch_ms
+
+
+@pins("host.WARM_LAUNCH_RATIO")
+def test_slow_launch_calls_after_a_pause_show_a_cold_host():
+    assert [dispatch_ratio(us) for us in (8, 15)] == pytest.approx([1, 0.6], abs=0.03)
+    assert dispatch_ratio(15, "gc-pause") == pytest.approx(0.6, abs=0.03)
+
+
+@pytest.mark.parametrize("overhead_ns", [0, 3000])
+def test_they_show_nothing_under_an_unknown_or_a_slower_profiler(overhead_ns):
+    assert dispatch_ratio(15, overhead_ns=overhead_ns) == pytest.approx(1, abs=0.03)
+
+
+@pins("host.COLDEST_HOST_RATIO", "host.LONGEST_COLD_NS")
+def test_cold_caches_explain_only_so_much_and_for_so_long():
+    assert dispatch_ratio(60) == pytest.approx(0.3, abs=0.03)
+    assert dispatch_ratio(15, dispatch_ms=20) == pytest.approx(0.8, abs=0.03)
+
+
+def test_on_a_busy_host_the_range_holds_the_fixed_twins_own_time():
+    """Recordings of `tests/programs/host` on an H100, whose dispatch took twice as long after each pause."""
+    folder = unpacked("corpus/busy_host")
+    times_ms, paths = json.loads((folder / "times.json").read_text()), sorted(folder.glob("*.octrace"))
+    assert len(paths) == 4
+    for path in paths:
+        least_ms, most_ms = diagnose(read_octrace(path)).window.predicted_unrecorded_range_ms
+        assert least_ms <= times_ms[f"{path.stem}-fixed-alone"] <= most_ms
