@@ -117,13 +117,17 @@ class HostActivity:
         return limit_ns
 
     def _mostly_blocked(self, calls: Ints) -> bool:
-        """Before these calls, their own thread was seen to sleep or to do I/O."""
+        return bool(2 * self.blocked_ns[calls].sum() > self.gap_ns[calls].sum())
+
+    @cached_property
+    def blocked_ns(self) -> Floats:
+        """By call: the part of its gap in which its own thread was seen to sleep or to do I/O."""
         blocked = {
             feeder: feeder.samples[feeder.samples.in_state(ThreadState.SLEEPING, ThreadState.IO)].time
             for feeder in self.feeders
             if feeder.makes_the_calls
         }
-        return bool(2 * self.within_gaps(blocked)[calls].sum() > self.gap_ns[calls].sum())
+        return self.within_gaps(blocked)
 
     def gaps(self, calls: Ints, cause: HostCause | None = None) -> Iterator[tuple[Feeder, Intervals]]:
         """The time before these calls that has this cause, or with None that has no known one."""

@@ -23,7 +23,11 @@ class Cooling:
     @staticmethod
     def after(model: Model, resumed: CallIds) -> "Cooling":
         """`resumed` are the calls that end the pauses."""
-        calls, dispatched = model.calls, where(model.host.other_ns < tuning.host.SLOWEST_DISPATCH_NS)
+        calls, host = model.calls, model.host
+        # A short gap of dispatch can lie under the edge of a sleep's sample without being one.
+        slept = (2 * host.blocked_ns > host.other_ns) & (host.other_ns > tuning.replay.DISPATCH_GAP_NS)
+        slept[resumed] = False
+        dispatched = where((host.other_ns < tuning.host.SLOWEST_DISPATCH_NS) & ~slept)
         latest = Neighbours(resumed, calls.process[resumed]).before(dispatched + 1, calls.process[dispatched])
         since_pause_ns = calls.start[dispatched] - pick(calls.start, latest, -np.inf)
         is_cold = since_pause_ns <= tuning.host.LONGEST_COLD_NS
@@ -34,16 +38,17 @@ class Cooling:
         usual = np.array([*(each[outlook] for each in tuning.host.WARM_HOST_RATIO), 1])
         ratio = usual[np.searchsorted(tuning.host.COLD_HOST_NS, self.since_pause_ns)]
         ratio = np.minimum(np.ones(len(ratio)) if only_as_seen else ratio, self._seen_ratio(outlook))
-        launches = self.model.activity.calls_of(CallKind.LAUNCH)[self.calls]
-        entries = self.model.nodes.entry[self.calls[launches]]
-        return Edit(scale_host=((self.calls, ratio),), scale=((entries, ratio[launches]),))
+        return Edit(warm=((self.calls, ratio),)) if len(self.calls) else Edit()
 
     def _seen_ratio(self, outlook: Outlook) -> float:
         """A launch call does the same work in every program, so its length shows how cold the host was."""
         model = self.model
+        launches = model.calls_in_window(model.activity.calls_of(CallKind.LAUNCH))
+        in_call_ns, is_cold = model.work[model.nodes.entry[launches]], np.isin(launches, self.calls)
+        cold_ns = median_or(in_call_ns[is_cold], 0)
         warm_ns = tuning.host.WARM_LAUNCH_RATIO[outlook] * model.trace.info.call_overhead_ns
-        launches = self.calls[model.activity.calls_of(CallKind.LAUNCH)[self.calls]]
-        cold_ns = median_or(model.work[model.nodes.entry[launches]], 0)
+        if warm_ns > 0 and np.count_nonzero(~is_cold) >= np.count_nonzero(is_cold):  # the trace itself shows warm ones
+            warm_ns = max(warm_ns, median_or(in_call_ns[~is_cold], 0))
         if not 0 < warm_ns < cold_ns:
             return 1
         return max(warm_ns / cold_ns, tuning.host.COLDEST_HOST_RATIO)
@@ -55,7 +60,7 @@ class Refills:
 
     calls: CallIds
     own_work_ns: Floats
-    """For each of those: the host's time before it, beyond what any call takes."""
+    """For each of those: how long the thread ran before it, beyond what any call takes."""
     whole_cache_ns: Floats
     """For each: its part of the time to fill the cache at the speed of staging, which shows the memory's own."""
 
@@ -70,13 +75,14 @@ class Refills:
         latest = Neighbours(staged, calls.thread[staged]).before(inside, calls.thread[inside])
         follows = np.isin(latest, emptying)
         cooled, copy = inside[follows], dense(latest[follows])
-        own_work_ns = np.maximum(model.host.other_ns[cooled] - model.holds.typical_cost_ns, 0)
+        own_work_ns = np.maximum((model.host.other_ns - model.host.blocked_ns)[cooled] - model.holds.typical_cost_ns, 0)
         part = own_work_ns / np.maximum(np.bincount(copy, own_work_ns), 1)[copy]
         # An upload lasts for as long as its staging. A download is staged after it has left the GPU.
         uploads = where(large & model.activity.ops_of(OpKind.UPLOAD))
         telling = uploads if len(uploads) else where(large)
-        ns_per_byte = float(np.median((ops.end - ops.start)[telling] / ops.bytes[telling]))
-        return Refills(cooled, own_work_ns, part * tuning.rules.CORE_CACHE_BYTES * ns_per_byte)
+        staging_gb_s = float(np.median(ops.bytes[telling] / np.maximum((ops.end - ops.start)[telling], 1)))
+        memory_gb_s = max(staging_gb_s, tuning.rules.SLOWEST_MEMORY_GB_S)
+        return Refills(cooled, own_work_ns, part * tuning.rules.CORE_CACHE_BYTES / memory_gb_s)
 
     def time_ns(self, outlook: Outlook) -> Floats:
         return np.minimum(self.own_work_ns, tuning.rules.REFILLED_CACHE_SHARE[outlook] * self.whole_cache_ns)

@@ -34,13 +34,17 @@ def with_interpreter_released(model: Model, edit: Edit, holders: CallIds) -> Edi
 
 
 def locked_out_by(model: Model, holders: CallIds) -> HostTime:
-    """The waits for the interpreter's lock during which another thread of the process was in one of these calls."""
+    """The waits for the interpreter's lock that another thread spent in one of these calls, unless a third held it."""
     calls = model.calls
 
     def in_those_calls(feeder: Feeder) -> Intervals:
-        own = feeder.calls[0]
-        others = holders[(calls.process[holders] == calls.process[own]) & (calls.thread[holders] != calls.thread[own])]
-        return Intervals.union(calls.start[others], calls.end[others])
+        seen_holding, found = model.host.lock_holders(feeder), Intervals.none()
+        for other in model.host.feeders:
+            if other.pid == feeder.pid and other.tid != feeder.tid and other.makes_the_calls:
+                its = np.intersect1d(holders, other.calls)
+                inside = Intervals.union(calls.start[its], calls.end[its])
+                found = found.plus(inside.without(seen_holding[seen_holding.tid != other.tid].time))
+        return found
 
     return HostTime.of(model, HostCause.GIL).only(in_those_calls)
 

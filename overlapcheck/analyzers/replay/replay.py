@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, mask_of, no_indices, views
+from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, mask_of, no_indices, views, where
 from overlapcheck.analyzers.base.ids import CallIds, EdgeIds, NodeIds, OpIds
 from overlapcheck.analyzers.model.engines import FULL_ENGINE
 from overlapcheck.analyzers.model.links import Outlook
@@ -16,6 +16,7 @@ from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.recorded import TimedEdges
 from overlapcheck.analyzers.replay.simulation import Simulation
+from overlapcheck.trace.kinds import CallKind
 
 EdgeChanges = tuple[tuple[EdgeIds, Floats | float], ...]
 NodeChanges = tuple[tuple[NodeIds, Floats | float], ...]
@@ -27,7 +28,7 @@ _PIECE = 1 << 16
 class Edit:
     """A change to the model. Edits commute, so any set of fixes has one outcome.
 
-    Of the host time before a call, every `cut_host` comes off first. Then `scale_host`, `add_host` and `shorten` apply.
+    Of the host time before a call, every `cut_host` comes off first. Then come the factors, `add_host` and `shorten`.
     """
 
     drop: EdgeIds = field(default_factory=no_indices)
@@ -42,6 +43,8 @@ class Edit:
     """Calls, and the nanoseconds to take out of the host's time between each and the call before it."""
     scale_host: CallChanges = ()
     """Calls, and a factor for the host's time between each and the call before it."""
+    warm: CallChanges = ()
+    """The same for caches that are now warm, and for a launch call itself too. Of several, only the least counts."""
     add_host: CallChanges = ()
     """Calls, and the nanoseconds of new work before each. It was not recorded, so no factor applies to it."""
     fill_engine: OpIds = field(default_factory=no_indices)
@@ -95,12 +98,24 @@ def replay(model: Model, edits: Iterable[Edit] = (), outlook: Outlook = Outlook.
     return schedule
 
 
-def edited_work(model: Model, edits: Iterable[Edit]) -> Floats:
+def edited_work(model: Model, edits: Sequence[Edit]) -> Floats:
     work = model.work.copy()
     for edit in edits:
         for nodes, factor in _in_pieces(edit.scale):
             work[nodes] *= factor
+    if any(edit.warm for edit in edits):
+        launches = where(model.activity.calls_of(CallKind.LAUNCH))
+        work[model.nodes.entry[launches]] *= _warm_factor(model, edits)[launches]
     return work
+
+
+def _warm_factor(model: Model, edits: Sequence[Edit]) -> Floats:
+    """By call."""
+    factor = np.ones(len(model.calls))
+    for edit in edits:
+        for calls, by in edit.warm:
+            np.minimum.at(factor, calls, by)
+    return factor
 
 
 def _edited_graph(model: Model, edits: Sequence[Edit]) -> _Graph:
@@ -115,12 +130,12 @@ def _edited_graph(model: Model, edits: Sequence[Edit]) -> _Graph:
 
 
 def _with_edited_lags(model: Model, edits: Sequence[Edit]) -> TimedEdges:
-    changes_host_time = any(edit.cut_host or edit.scale_host or edit.add_host for edit in edits)
+    changes_host_time = any(edit.cut_host or edit.scale_host or edit.warm or edit.add_host for edit in edits)
     if not changes_host_time and not any(edit.shorten for edit in edits):
         return model.timed
     lag = model.timed.lag.copy()
     if changes_host_time:
-        cut_ns, factor = np.zeros(len(model.calls)), np.ones(len(model.calls))
+        cut_ns, factor = np.zeros(len(model.calls)), _warm_factor(model, edits)
         added_ns = np.zeros(len(model.calls))
         for edit in edits:
             for calls, ns in edit.add_host:

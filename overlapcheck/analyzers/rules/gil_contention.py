@@ -17,6 +17,7 @@ from functools import partial
 import numpy as np
 
 from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.arrays import no_indices
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.host import signatures
 from overlapcheck.analyzers.host.activity import HostCause
@@ -27,8 +28,7 @@ from overlapcheck.analyzers.proposals.host_time import HostTime
 from overlapcheck.analyzers.proposals.lock_edits import locked_out_by
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.replay.replay import Edit
-from overlapcheck.analyzers.rules import Lifts, Rule, host_gap
-from overlapcheck.analyzers.window.activity import MEMORY_CALLS
+from overlapcheck.analyzers.rules import Lifts, Rule, host_gap, implicit_sync, launch_blocking
 
 _REMEDY = Remedy(
     "Run that thread's work in another process, with `multiprocessing` or a `ProcessPoolExecutor`. "
@@ -41,10 +41,10 @@ _PINNING = Remedy(
 
 
 def propose(model: Model) -> Iterator[Proposal]:
-    with_rules_of_their_own = model.calls_in_window(
-        model.holds.launch_blocking | model.activity.calls_of(*MEMORY_CALLS)
-    )
-    waiting = HostTime.of(model, HostCause.GIL).without(locked_out_by(model, with_rules_of_their_own))
+    waiting = HostTime.of(model, HostCause.GIL)
+    if waiting.total_ns:
+        mended = [found.calls for rule in (launch_blocking, implicit_sync) for found in rule.propose(model)]
+        waiting = waiting.without(locked_out_by(model, np.concatenate([no_indices(), *mended])))
     if not waiting.total_ns:
         return
     holders = Profile.of(

@@ -145,6 +145,8 @@ UNMAPPING_GB_S = (4.0, 7.0, math.inf)
 
 CORE_CACHE_BYTES = 2 << 20
 """A server core's own cache. The driver stages a pageable copy on the calling thread, so a larger one empties it."""
+SLOWEST_MEMORY_GB_S = 3.0
+"""What staging reached on a host whose memory other tenants kept busy. A slower copy waited for something else."""
 REFILLED_CACHE_SHARE = (1.0, 0.4, 0.0)
 """By outlook: how much of it the host's next work fetches again. Hashing 0.5 to 3 MB took 0.2 to 1 on four machines."""
 COOLED_BUFFER_GB_S = (math.inf, 40.0, 15.0)

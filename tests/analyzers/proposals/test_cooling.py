@@ -4,9 +4,12 @@ import pytest
 from folders import unpacked
 from hostbuilder import SampledProgram, own
 from pins import pins
-from rulecases import model_of, time_ms
+from rulecases import model_of, proposals, time_ms
+from tracebuilder import MS
 
 from overlapcheck.analyzers.diagnose import diagnose
+from overlapcheck.analyzers.model.links import Outlook
+from overlapcheck.analyzers.replay.replay import replay
 from overlapcheck.trace.octrace import read_octrace
 
 
@@ -34,7 +37,34 @@ def test_they_show_nothing_under_an_unknown_or_a_slower_profiler(overhead_ns):
 @pins("host.COLDEST_HOST_RATIO", "host.LONGEST_COLD_NS")
 def test_cold_caches_explain_only_so_much_and_for_so_long():
     assert dispatch_ratio(60) == pytest.approx(0.3, abs=0.03)
-    assert dispatch_ratio(15, dispatch_ms=20) == pytest.approx(0.8, abs=0.03)
+    assert dispatch_ratio(15, dispatch_ms=16) == pytest.approx(0.75, abs=0.03)
+
+
+def test_launches_that_stay_as_slow_long_after_the_pause_were_not_cold():
+    assert dispatch_ratio(20, dispatch_ms=40) == pytest.approx(1, abs=0.01)
+
+
+def test_a_pause_with_two_causes_is_undone_once():
+    p = SampledProgram(call_ms=0.015, call_overhead_ns=1400)
+    for _ in p.steps():
+        p.collects(15, own(33)), p.runs(15, own(34), "gil_wait")
+        for _ in range(60):
+            p.runs(0.085, own(40)), p.kernel(0.001)
+    model = model_of(p)
+    edits = [
+        found.edit_at(Outlook.EXPECTED) for rule in ("gc-pause", "gil-contention") for found in proposals(rule, model)
+    ]
+    schedule = replay(model, edits)
+    assert model.steps(schedule.start, schedule.end).median_ns / MS == pytest.approx(0.6 * 6, abs=0.15)
+
+
+def test_sleeps_after_a_pause_are_not_shortened():
+    p = SampledProgram(call_ms=0.015, call_overhead_ns=1400)
+    for _ in p.steps():
+        p.collects(20, own(33))
+        for _ in range(10):
+            p.kernel(0.001), p.runs(0.9, own(40), "sleeping")
+    assert time_ms("gc-pause", model_of(p)) == pytest.approx(9.15, abs=0.1)
 
 
 def test_on_a_busy_host_the_range_holds_the_fixed_twins_own_time():

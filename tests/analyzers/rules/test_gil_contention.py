@@ -59,8 +59,7 @@ HOLDERS = {
 }
 
 
-@pytest.mark.parametrize("rule", HOLDERS)
-def test_a_thread_locked_out_by_anothers_blocking_call_needs_no_fix_of_its_own(rule):
+def locked_out_during(rule, holder):
     blocks = rule == "launch-blocking"
     p = SampledProgram(cuda_environment={"CUDA_LAUNCH_BLOCKING": str(int(blocks))})
     for _ in p.steps():
@@ -68,8 +67,18 @@ def test_a_thread_locked_out_by_anothers_blocking_call_needs_no_fix_of_its_own(r
             p.kernel(0.01, 2, holds=blocks, narrow=True), p.runs(0.1, own(8))
             p.runs(4, own(8), "gil_wait"), p.runs(3, own(8)), p.kernel(0.01, 2, holds=blocks, narrow=True)
             done_ns = p.now
-        p.seen(4.2, own(9)), HOLDERS[rule](p)
+        p.seen(4.2, own(9), tid=holder or p.tid), HOLDERS[rule](p)
         p.now = done_ns
-    diagnosis = p.diagnose()
+    return p.diagnose()
+
+
+@pytest.mark.parametrize("rule", HOLDERS)
+def test_a_bystander_that_held_the_lock_meanwhile_is_still_named(rule):
+    assert "gil-contention" in raised(locked_out_during(rule, holder=3))
+
+
+@pytest.mark.parametrize("rule", HOLDERS)
+def test_a_thread_locked_out_by_anothers_blocking_call_needs_no_fix_of_its_own(rule):
+    diagnosis = locked_out_during(rule, holder=None)
     assert raised(diagnosis) == {rule}
     assert diagnosis.window.predicted_ms == pytest.approx(4.2, rel=0.05)

@@ -2,7 +2,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hostbuilder import SampledProgram
+from hostbuilder import SampledProgram, own
 from pins import pins
 from rulecases import model_of, proposals, time_ms
 from tracebuilder import MS, Program, finding, raised
@@ -158,13 +158,13 @@ def test_two_buffers_take_longer_to_fill_than_one():
     assert uploading_16_mb(Program(), source=0x1000, destination=0x9000_0000) == pytest.approx(3.5, abs=0.1)
 
 
-def refill_ms(megabytes, staging_gb_s=10, work_ms=1):
-    """What pinning takes off the host's own work for each chunk, which here follows a wait."""
-    p = Program()
+def refill_ms(megabytes, staging_gb_s=10, work_ms=1, state="running"):
+    """What pinning takes off the host's own work for each chunk, which here follows another call."""
+    p = SampledProgram()
     for _ in p.steps(sync=False):
         for _ in range(20):
             p.upload(megabytes / staging_gb_s, pageable=True, line=4, bytes=round(megabytes * 1e6))
-            p.call("cuEventQuery"), p.host(work_ms), p.kernel(0.01)
+            p.call("cuEventQuery"), p.runs(work_ms, own(5), state), p.kernel(0.01)
     [proposal] = proposals("pageable-copy", model_of(p))
     return sum(np.sum(cut_ns) for _, cut_ns in proposal.edit_at(Outlook.EXPECTED).cut_host) / 60 / MS
 
@@ -174,6 +174,11 @@ def test_the_work_after_a_large_staged_copy_finds_its_cache_warm_again():
     assert (refill_ms(1.8), refill_ms(4)) == pytest.approx((0, 0.084), abs=0.01)
 
 
+@pins("rules.SLOWEST_MEMORY_GB_S")
 def test_a_refill_takes_longer_from_slow_memory_but_no_longer_than_the_work():
-    assert refill_ms(4, staging_gb_s=3) == pytest.approx(0.28, abs=0.02)
+    assert [refill_ms(4, staging_gb_s) for staging_gb_s in (3, 0.5)] == pytest.approx([0.28, 0.28], abs=0.02)
     assert refill_ms(4, staging_gb_s=3, work_ms=0.1) == pytest.approx(0.1, abs=0.01)
+
+
+def test_a_sleep_after_a_staged_copy_lasts_as_long_as_before():
+    assert refill_ms(4, state="sleeping") == 0
