@@ -12,8 +12,6 @@ from overlapcheck.trace.octrace import read_octrace
 
 FOLDER, SOURCES = unpacked("corpus/examples"), ROOT / "examples" / "fixes"
 PROOFS = proofs(FOLDER)
-ALLOWED_MISS = 0.02
-"""Two fixed forms are faster than their range by up to this share. README.md there names them."""
 READS_ONCE = {"jax_fixes-keep_on_gpu"}
 """Its fixed form's one read ends the timed step, so a much smaller finding remains."""
 
@@ -36,7 +34,7 @@ def test_the_advice_is_its_own_example_and_keeps_its_promise(proof):
     lines = {line.strip() for line in source_of(proof).splitlines()}
     assert any(each.example and {line.strip() for line in each.example.splitlines()} <= lines for each in found)
     low_ms, high_ms = proof.promised_ms
-    assert low_ms * (1 - ALLOWED_MISS) <= proof.fixed_ms <= high_ms
+    assert low_ms <= proof.fixed_ms <= high_ms
     left_ms = sum(each.saving_ms for each in warnings(proof.fixed) if each.rule in proof.rules)
     assert left_ms <= (0.2 * found[0].saving_ms if proof.name in READS_ONCE else 0)
 
