@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Floats
+from overlapcheck.analyzers.base.arrays import Floats, median_or
 
 
 def slowed_share(laps: pl.DataFrame, elapsed_ns: Floats, with_slow_steps: bool) -> float | None:
@@ -15,13 +15,13 @@ def slowed_share(laps: pl.DataFrame, elapsed_ns: Floats, with_slow_steps: bool) 
     if laps["pid"].n_unique() != 1:
         return None
     traced, untraced = (_lengths_ns(laps.filter(traced=state)) for state in (True, False))
+    if not with_slow_steps:
+        traced, untraced = _usual_ns(traced), _usual_ns(untraced)
     if min(len(traced), len(untraced)) < tuning.recorder.FEWEST_LAPS:
         return None
     typical = np.mean if with_slow_steps else np.median
     if abs(typical(traced) - typical(elapsed_ns)) > tuning.recorder.LAP_MISMATCH_SHARE * typical(elapsed_ns):
         return None
-    if not with_slow_steps:
-        traced, untraced = _usual_ns(traced), _usual_ns(untraced)
     # Only the untraced steps' scatter is a doubt. Whatever slowed the traced ones is to come out in any case.
     error_ns = max(untraced.std() / np.sqrt(len(untraced)), tuning.recorder.DRIFT_SHARE * traced.mean())
     added_ns = traced.mean() - untraced.mean()
@@ -34,4 +34,4 @@ def _lengths_ns(laps: pl.DataFrame) -> Floats:
 
 def _usual_ns(lengths_ns: Floats) -> Floats:
     """How many checkpoints fall on each side is luck."""
-    return lengths_ns[lengths_ns <= tuning.window.SLOW_STEP_RATIO * np.median(lengths_ns)]
+    return lengths_ns[lengths_ns <= tuning.window.SLOW_STEP_RATIO * median_or(lengths_ns, 0)]

@@ -107,6 +107,15 @@ def test_steps_with_tracing_off_measure_the_cost():
     assert not with_laps(launching(20), [1.0] * 8, [0.8] * 3).recording_cost_measured
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_capture_with_no_steps_after_it_measures_nothing():
+    assert not with_laps(launching(20), [1.0] * 8, []).recording_cost_measured
+
+
+def test_slow_steps_do_not_make_up_the_fewest_laps():
+    assert not with_laps(launching(20), [1.0] * 8, [0.8] * 3 + [9.0] * 2).recording_cost_measured
+
+
 @pins("recorder.CLEAR_DIFFERENCE_ERRORS", "recorder.DRIFT_SHARE")
 def test_a_difference_that_drift_explains_is_no_measurement():
     assert with_laps(launching(20), [1.0] * 8, [0.9] * 8).recording_cost_measured
@@ -117,7 +126,7 @@ def test_a_difference_within_the_scatter_is_no_measurement():
     assert not with_laps(launching(20), [0.7, 1.3] * 4, [0.6, 1.2] * 4).recording_cost_measured
 
 
-@pytest.mark.parametrize("slow_ms", [[], [9.0], [3.0] * 6])
+@pytest.mark.parametrize("slow_ms", [[], [9.0], [3.0] * 3, [3.0] * 6])
 def test_where_a_checkpoint_falls_does_not_count(slow_ms):
     window = with_laps(launching(20), [1.0] * 7 + [9.0], [0.9] * 20 + slow_ms)
     assert window.recording_cost_measured
