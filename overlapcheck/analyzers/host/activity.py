@@ -88,6 +88,9 @@ class HostActivity:
     def time_of(self, cause: HostCause) -> dict[Feeder, Intervals]:
         return {feeder: causes[cause] for feeder, causes in self._causes.items()}
 
+    def was_seen(self, cause: HostCause) -> bool:
+        return any(len(time.start) for time in self.time_of(cause).values())
+
     def within_gaps(self, times: dict[Feeder, Intervals]) -> Floats:
         """By call: how much of its gap lies in its feeder's intervals."""
         start, found = self.activity.calls.start, np.zeros(len(self.gap_ns))
@@ -100,7 +103,7 @@ class HostActivity:
     @cached_property
     def other_ns(self) -> Floats:
         """By call: the part of its gap that has no known cause."""
-        known = [cause for cause in HostCause if any(len(time.start) for time in self.time_of(cause).values())]
+        known = list(filter(self.was_seen, HostCause))
         return np.maximum(self.gap_ns - sum(map(self.time_ns, known)), 0) if known else self.gap_ns
 
     @cached_property

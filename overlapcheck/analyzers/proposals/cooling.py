@@ -38,7 +38,7 @@ class Cooling:
         usual = np.array([*(each[outlook] for each in tuning.host.WARM_HOST_RATIO), 1])
         ratio = usual[np.searchsorted(tuning.host.COLD_HOST_NS, self.since_pause_ns)]
         ratio = np.minimum(np.ones(len(ratio)) if only_as_seen else ratio, self._seen_ratio(outlook))
-        return Edit(warm=((self.calls, ratio),)) if len(self.calls) else Edit()
+        return Edit(warm=((self.calls, ratio),))
 
     def _seen_ratio(self, outlook: Outlook) -> float:
         """A launch call does the same work in every program, so its length shows how cold the host was."""

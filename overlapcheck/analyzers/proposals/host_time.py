@@ -31,7 +31,7 @@ class HostTime:
 
     @staticmethod
     def of(model: Model, cause: HostCause) -> "HostTime":
-        if not any(len(time.start) for time in model.host.time_of(cause).values()):
+        if not model.host.was_seen(cause):
             return HostTime(model, {})
         return HostTime(model, dict(model.host.gaps(where(model.calls.instance >= 0), cause)))
 

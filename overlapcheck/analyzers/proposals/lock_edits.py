@@ -30,7 +30,7 @@ def with_lock_released(model: Model, edit: Edit, holders: CallIds) -> Edit:
 def with_interpreter_released(model: Model, edit: Edit, holders: CallIds) -> Edit:
     """Other threads no longer wait for the interpreter's lock while these calls run."""
     behind = locked_out_by(model, holders)
-    return replace(edit, cut_host=(*edit.cut_host, (behind.calls, behind.call_ns))) if behind.total_ns else edit
+    return replace(edit, cut_host=(*edit.cut_host, (behind.calls, behind.call_ns)))
 
 
 def locked_out_by(model: Model, holders: CallIds) -> HostTime:

@@ -59,6 +59,38 @@ class _Dispatch:
 
 
 @dataclass(frozen=True, eq=False)
+class _LockWaits:
+    """The window's waits for the interpreter's lock. A thread that needs the lock less waits less, in proportion."""
+
+    calls: CallIds
+    waits_ns: Floats
+    """Before each of those."""
+    own_ns: float
+    """The rest of the host's time."""
+
+    @staticmethod
+    def of(model: Model, dispatch: _Dispatch) -> "_LockWaits":
+        if not model.host.was_seen(HostCause.GIL):
+            return _LockWaits(no_indices(), np.zeros(0), 0)
+        waits_ns = model.host.time_ns(HostCause.GIL)
+        calls = model.calls_in_window(waits_ns > 0)
+        host_ns = model.host.gap_ns[model.calls.instance >= 0].sum() + dispatch.in_call_ns.sum()
+        return _LockWaits(calls, waits_ns[calls], host_ns - waits_ns[calls].sum())
+
+    def spared_ns(self, less_dispatch_ns: float) -> Floats:
+        """For each of `calls`."""
+        return self.waits_ns * less_dispatch_ns / max(self.own_ns, 1)
+
+    def make_the_slow_steps(self, model: Model) -> bool:
+        """A slower host then runs into more of those, so the recorder adds to them."""
+        elapsed_ns = model.recorded_steps.elapsed_ns
+        in_slow_steps_ns = self.waits_ns[~model.usual[model.calls.instance[self.calls]]].sum()
+        beyond_usual_ns = (elapsed_ns - np.median(elapsed_ns))[~model.usual].sum()
+        is_much = self.waits_ns.sum() >= tuning.recorder.CONTENDED_SHARE * model.recorded_ns
+        return bool(is_much and 2 * in_slow_steps_ns >= beyond_usual_ns)
+
+
+@dataclass(frozen=True, eq=False)
 class _Split:
     """What made the traced steps slower."""
 
@@ -75,9 +107,11 @@ def recorder_cost(model: Model) -> RecorderCost | None:
         return None
     dispatch = _Dispatch.of(model)
     estimate_ns = _estimate_ns(model, dispatch)
-    contended = _is_contended(model)
+    locks = _LockWaits.of(model, dispatch)
+    contended = locks.make_the_slow_steps(model)
     slowed = slowed_share(model.trace.laps, model.recorded_steps.elapsed_ns, with_slow_steps=contended)
-    measured = _explained(model, dispatch, estimate_ns, slowed, counted=model.usual | contended) if slowed else None
+    counted = model.usual | contended
+    measured = _explained(model, dispatch, locks, estimate_ns, slowed, counted) if slowed else None
     if measured is None and not model.trace.info.call_overhead_ns:
         return None
     split = measured or _Split(dispatch.holds_ns(estimate_ns))
@@ -91,23 +125,24 @@ def recorder_cost(model: Model) -> RecorderCost | None:
     share = split.in_dispatch_ns / max(dispatch.total_ns, 1)
     entries, after_gap = model.nodes.entry[dispatch.submitting], where(dispatch.gap_ns > 0)
     from_call_ns = dispatch.in_call_ns * (1 - (1 - share) * split.pace)
-    locked_out, spared_ns = _spared_lock_waits(model, dispatch, split.in_dispatch_ns)
-    factors = (split.paced, split.pace), (locked_out, 1 - spared_ns / model.host.gap_ns[locked_out])
+    spared_share = locks.spared_ns(split.in_dispatch_ns) / model.host.gap_ns[locks.calls]
     edit = replace(
         in_graphs,
         scale=(*in_graphs.scale, (entries, 1 - from_call_ns / np.maximum(model.work[entries], 1))),
         cut_host=((after_gap, share * dispatch.gap_ns[after_gap]),),
-        scale_host=tuple((calls, factor) for calls, factor in factors if len(calls)),
+        scale_host=((split.paced, split.pace), (locks.calls, 1 - spared_share)),
     )
     return replace(cost, edit=edit)
 
 
-def _explained(model: Model, dispatch: _Dispatch, estimate_ns: float, slowed: float, counted: Bools) -> _Split | None:
+def _explained(
+    model: Model, dispatch: _Dispatch, locks: _LockWaits, estimate_ns: float, slowed: float, counted: Bools
+) -> _Split | None:
     """None where the recorder and the host's own speed cannot explain that share of the `counted` steps."""
     added_ns = slowed * model.recorded_steps.elapsed_ns[counted].mean() * model.instances
     paced = where(pick(counted, model.calls.instance, False))
-    locked_out, spared_for_each_ns = _spared_lock_waits(model, dispatch, 1.0)
-    growth = 1 + spared_for_each_ns[np.isin(locked_out, paced)].sum() / counted.mean()
+    # Each nanosecond that the recorder adds to dispatch brings its share of waiting for the lock with it.
+    growth = 1 + locks.spared_ns(1.0)[np.isin(locks.calls, paced)].sum() / counted.mean()
     plausible_ns = tuning.recorder.MEASURED_OVER_ESTIMATE_RATIO * estimate_ns if estimate_ns else added_ns
     in_dispatch_ns = dispatch.holds_ns(min(added_ns / growth, plausible_ns))
     recorders_ns = growth * in_dispatch_ns
@@ -116,32 +151,6 @@ def _explained(model: Model, dispatch: _Dispatch, estimate_ns: float, slowed: fl
     if slower_share > tuning.recorder.MOST_SLOWER_HOST_SHARE:
         return None
     return _Split(in_dispatch_ns, 1 - slower_share, paced) if slower_share > 0 else _Split(in_dispatch_ns)
-
-
-def _lock_waits(model: Model) -> tuple[CallIds, Floats]:
-    """The calls of the window that waited for the interpreter's lock, and how long."""
-    if not any(len(time.start) for time in model.host.time_of(HostCause.GIL).values()):
-        return no_indices(), np.zeros(0)
-    waits_ns = model.host.time_ns(HostCause.GIL)
-    locked_out = model.calls_in_window(waits_ns > 0)
-    return locked_out, waits_ns[locked_out]
-
-
-def _is_contended(model: Model) -> bool:
-    """Waits for the lock make the slow steps. A slower host runs into more of them, so the recorder adds to them."""
-    locked_out, waits_ns = _lock_waits(model)
-    elapsed_ns = model.recorded_steps.elapsed_ns
-    in_slow_steps_ns = waits_ns[~model.usual[model.calls.instance[locked_out]]].sum()
-    beyond_usual_ns = (elapsed_ns - np.median(elapsed_ns))[~model.usual].sum()
-    is_much = waits_ns.sum() >= tuning.recorder.CONTENDED_SHARE * model.recorded_ns
-    return bool(is_much and 2 * in_slow_steps_ns >= beyond_usual_ns)
-
-
-def _spared_lock_waits(model: Model, dispatch: _Dispatch, in_dispatch_ns: float) -> tuple[CallIds, Floats]:
-    """A thread that needs the lock for less time waits for it less, in proportion: which calls do, and by how much."""
-    locked_out, waits_ns = _lock_waits(model)
-    own_ns = model.host.gap_ns[model.calls.instance >= 0].sum() + dispatch.in_call_ns.sum() - waits_ns.sum()
-    return locked_out, waits_ns * in_dispatch_ns / max(own_ns, 1)
 
 
 def _estimate_ns(model: Model, dispatch: _Dispatch) -> float:

@@ -103,10 +103,15 @@ def edited_work(model: Model, edits: Sequence[Edit]) -> Floats:
     for edit in edits:
         for nodes, factor in _in_pieces(edit.scale):
             work[nodes] *= factor
-    if any(edit.warm for edit in edits):
+    if any(_touches(*edit.warm) for edit in edits):
         launches = where(model.activity.calls_of(CallKind.LAUNCH))
         work[model.nodes.entry[launches]] *= _warm_factor(model, edits)[launches]
     return work
+
+
+def _touches(*changes: tuple[CallIds, Floats | float]) -> bool:
+    """An edit may list no calls, which then costs a replay nothing."""
+    return any(len(calls) for calls, _ in changes)
 
 
 def _warm_factor(model: Model, edits: Sequence[Edit]) -> Floats:
@@ -130,7 +135,7 @@ def _edited_graph(model: Model, edits: Sequence[Edit]) -> _Graph:
 
 
 def _with_edited_lags(model: Model, edits: Sequence[Edit]) -> TimedEdges:
-    changes_host_time = any(edit.cut_host or edit.scale_host or edit.warm or edit.add_host for edit in edits)
+    changes_host_time = any(_touches(*edit.cut_host, *edit.scale_host, *edit.warm, *edit.add_host) for edit in edits)
     if not changes_host_time and not any(edit.shorten for edit in edits):
         return model.timed
     lag = model.timed.lag.copy()

@@ -99,8 +99,8 @@ def propose(model: Model) -> Iterator[Proposal]:
         return Edit(
             shorten=(*shorten, (lags, tuning.rules.GRAPH_LAG_NS[outlook])),
             scale=scale,
-            cut_host=((replays, entering_ns),) if len(replays) else (),
-            add_host=tuple((before, ns) for before, ns in new_work if len(before)),
+            cut_host=((replays, entering_ns),),
+            add_host=new_work,
         )
 
     if one_launch_a_step:

@@ -1,5 +1,4 @@
 /* One process's recording, from its first NVTX or CUDA call to its exit. Nothing below this file calls up into it. */
-#include <errno.h>
 #include <limits.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -57,14 +56,6 @@ static pthread_t flusher;
 static sem_t finish_asked, finish_done;
 static _Atomic pid_t attached_pid; /* 0 unless this process is tracing */
 static bool launched;              /* by `overlapcheck run` */
-
-static bool wait_until(sem_t *semaphore, uint64_t until_ns) {
-    uint64_t now = now_ns();
-    struct timespec until = after_ns(until_ns > now ? until_ns - now : 0);
-    int result;
-    while ((result = sem_timedwait(semaphore, &until)) != 0 && errno == EINTR) {}
-    return result == 0;
-}
 
 /* False once CUPTI has left the process. */
 static bool flush_source(bool capture_over, bool finishing) {

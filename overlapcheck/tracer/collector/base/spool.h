@@ -1,5 +1,7 @@
 /* Buffers records and appends them to this process's file. Any thread may call these. */
 #pragma once
+#include <errno.h>
+#include <semaphore.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <time.h>
@@ -47,6 +49,15 @@ static inline struct timespec after_ns(uint64_t wait_ns) {
     clock_gettime(CLOCK_REALTIME, &until);
     wait_ns += (uint64_t)until.tv_nsec;
     return (struct timespec){until.tv_sec + (time_t)(wait_ns / 1000000000), (long)(wait_ns % 1000000000)};
+}
+
+/* False if `until_ns` came first. */
+static inline bool wait_until(sem_t *semaphore, uint64_t until_ns) {
+    uint64_t now = now_ns();
+    struct timespec until = after_ns(until_ns > now ? until_ns - now : 0);
+    int result;
+    while ((result = sem_timedwait(semaphore, &until)) != 0 && errno == EINTR) {}
+    return result == 0;
 }
 
 static inline uint64_t hash_step(uint64_t hash, uint64_t word) {

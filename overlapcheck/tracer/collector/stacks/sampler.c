@@ -1,5 +1,4 @@
 /* A thread that looks at what the program's threads do, for as long as the capture lasts. */
-#include <errno.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -103,12 +102,6 @@ static bool attach(void) {
     return true;
 }
 
-/* Or the first step would have a gap with no known cause, which in a short capture stays in every prediction. */
-static void await_sampler(void) {
-    struct timespec until = after_ns(LONGEST_START_NS);
-    while (sem_timedwait(&begun, &until) != 0 && errno == EINTR) {}
-}
-
 static void start(void) {
     if (!wanted || joinable) return;
     collections_record(true);
@@ -119,8 +112,10 @@ static void start(void) {
     sem_init(&begun, 0, 0);
     joinable = pthread_create(&sampler, NULL, sample_until_stopped, NULL) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (joinable) pthread_setname_np(sampler, "overlapcheck"), await_sampler();
+    if (joinable) pthread_setname_np(sampler, "overlapcheck");
     else spool_note("sampling_refused", "no thread could be started", 0);
+    /* Or the first step would have a gap with no known cause, which in a short capture stays in every prediction. */
+    if (joinable) wait_until(&begun, now_ns() + LONGEST_START_NS);
 }
 
 static void stop(void) {
