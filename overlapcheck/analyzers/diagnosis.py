@@ -249,6 +249,8 @@ class Window:
     """Steps were also timed with tracing off. Otherwise the cost is an estimate."""
     priced: tuple[int, int] | None = None
     """Set where a stretch of a long window was modelled for all of it: its first instance, and one past its last."""
+    predicted_without_slow_steps_ms: float | None = None
+    """Beside a `slow-steps` finding: the mean on the user's clock with the fixes in, and those steps like the rest."""
 
     @property
     def stopwatch_ms(self) -> float:

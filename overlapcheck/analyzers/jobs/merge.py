@@ -83,6 +83,7 @@ def _one_by_one(ranks: Sequence[Rank], failures: Sequence[Failure]) -> Job:
         unrecorded_ms=longest([rank.window.unrecorded_ms for rank in ranks]),
         predicted_unrecorded_ms=longest([rank.window.predicted_unrecorded_ms for rank in ranks]),
         predicted_unrecorded_range_ms=None,
+        predicted_without_slow_steps_ms=None,
     )
     return Job(
         verdict=Verdict.INCONCLUSIVE,

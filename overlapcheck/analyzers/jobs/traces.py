@@ -52,6 +52,7 @@ def as_diagnosis(job: Job, base: Diagnosis, headline: str, caveats: Sequence[str
         unrecorded_ms=ours.unrecorded_ms,
         predicted_unrecorded_ms=ours.predicted_unrecorded_ms,
         predicted_unrecorded_range_ms=None,
+        predicted_without_slow_steps_ms=None,
     )
     return replace(
         base,

@@ -219,6 +219,7 @@ def _with_prediction(job: Job, as_recorded: JobPricer, unrecorded: JobPricer, ch
         predicted_range_ms=None,
         predicted_mean_range_ms=None,
         predicted_unrecorded_range_ms=None,
+        predicted_without_slow_steps_ms=None,
     )
     return replace(job, plan=tuple(steps[1:]), window=window)
 

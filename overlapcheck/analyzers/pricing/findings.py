@@ -123,13 +123,17 @@ def extras_of(
 
 
 def remainders_of(pricer: Pricer, fixes: Sequence[Fix], explained: Sequence[Fix], typical: int) -> Iterator[Finding]:
-    """What is left to win once every other finding's edit is in, but for a last resort that would only hide it."""
+    """Those that leave enough to win once every other finding's edit is in, but for a last resort that would hide it.
+
+    Like any ceiling, one is priced on top of the plan alone: nobody is promised the other ceilings.
+    """
     window_ns, planned = pricer.time_ns([]), [fix for fix in explained if fix.lead.role is Role.FIX]
     for fix in fixes:
-        saving_ns = pricer.saving_ns(fix, priced_beside(pricer, fix, explained))
-        if saving_ns >= tuning.pricing.WARNING_SHARE * window_ns:
-            large = saving_ns >= tuning.pricing.REMAINDER_WARNING_SHARE * pricer.time_ns(planned)
+        unexplained_ns = pricer.saving_ns(fix, priced_beside(pricer, fix, explained))
+        if unexplained_ns >= tuning.pricing.WARNING_SHARE * window_ns:
+            large = unexplained_ns >= tuning.pricing.REMAINDER_WARNING_SHARE * pricer.time_ns(planned)
             severity = fix.lead.severity if large else Severity.NOTE
+            saving_ns = max(pricer.saving_ns(fix, priced_beside(pricer, fix, planned)), 0)
             finding = unpriced(fix, pricer.model, typical)
             yield replace(finding, severity=severity, saving_ms=saving_ns / 1e6, saving_is_ceiling=True)
 

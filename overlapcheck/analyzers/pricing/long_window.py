@@ -61,6 +61,7 @@ class LongWindow:
             unrecorded_ms=_scaled(window.unrecorded_ms, self._mean_ratio),
             predicted_unrecorded_ms=_scaled(window.predicted_unrecorded_ms, self._mean_ratio),
             predicted_unrecorded_range_ms=_scaled_range(window.predicted_unrecorded_range_ms, self._mean_ratio),
+            predicted_without_slow_steps_ms=_scaled(window.predicted_without_slow_steps_ms, self._mean_ratio),
             priced=(self.priced.start, self.priced.stop),
         )
 

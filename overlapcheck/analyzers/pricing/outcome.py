@@ -49,8 +49,10 @@ class Outcome:
     plan: tuple[PlanStep, ...] = ()
     floor: Floor | None = None
     caveats: tuple[str, ...] = ()
-    remainder: Finding | None = None
-    """A warning of time that no other finding explains."""
+    without_slow_steps_ms: float | None = None
+    """The mean step on the user's clock, with the fixes in and the slow steps like the others."""
+    led_by_slow_steps: bool = False
+    """They are a warning, and the plan does not hide them."""
 
 
 def facts_only(model: Model, proposed: Sequence[Fix], typical: int, path: CriticalPath) -> Outcome:
@@ -79,7 +81,7 @@ def price(pricer: Pricer, proposed: Sequence[Fix], typical: int, recorded_path: 
     explained = [*warnings, *(fix for fix in extras if fix.lead.role is Role.CEILING)]
     unexplained = [fix for fix in proposed if fix.lead.role is Role.REMAINDER]
     remainders = list(remainders_of(pricer, unexplained, explained, typical))
-    adds_to_the_plan = not any(is_hidden(pricer, fix, explained) for fix in unexplained)
+    adds_to_the_plan = not any(is_hidden(pricer, fix, warnings) for fix in unexplained)
     findings = [
         *warnings_of(pricer, warnings, typical),
         *shortcuts.values(),
@@ -100,9 +102,8 @@ def price(pricer: Pricer, proposed: Sequence[Fix], typical: int, recorded_path: 
         plan=_plan(pricer, warnings, floor),
         floor=_floor(pricer, [*warnings, *faster_kernels], Outlook.BEST) if faster_kernels else floor,
         caveats=caveats,
-        remainder=next(
-            (found for found in remainders if found.severity is Severity.WARNING and adds_to_the_plan), None
-        ),
+        without_slow_steps_ms=pricer.time_ns([*warnings, *unexplained]) / 1e6 if remainders else None,
+        led_by_slow_steps=adds_to_the_plan and any(found.severity is Severity.WARNING for found in remainders),
     )
 
 

@@ -112,6 +112,7 @@ def _diagnose_model(model: Model, settings: Settings, review: Review | None, lon
         predicted_range_ms=outcome.predicted_range_ms,
         predicted_mean_ms=outcome.predicted_mean_ms,
         predicted_mean_range_ms=outcome.predicted_mean_range_ms,
+        predicted_without_slow_steps_ms=outcome.without_slow_steps_ms,
     )
     window = with_unrecorded_times(window, pricer, outcome)
     window = long.widen_window(window) if long else window
@@ -119,7 +120,7 @@ def _diagnose_model(model: Model, settings: Settings, review: Review | None, lon
         verdict, headline = abstain(findings, abstention)
     else:
         limit = describe_limit(model, outcome.limit, outcome.path, findings)
-        verdict, headline = conclude(findings, window, limit, outcome.remainder)
+        verdict, headline = conclude(findings, window, limit, outcome.led_by_slow_steps)
     return Diagnosis(
         trace=trace,
         verdict=verdict,

@@ -90,9 +90,9 @@ class Limit:
 
 
 def conclude(
-    findings: Sequence[Finding], window: Window, limit: Limit, remainder: Finding | None = None
+    findings: Sequence[Finding], window: Window, limit: Limit, led_by_slow_steps: bool = False
 ) -> tuple[Verdict, Headline]:
-    """The verdict on a trace that could be judged. `remainder` is the warning of slow steps, if there is one."""
+    """The verdict on a trace that could be judged."""
     if unsafe := _unsafe(findings):
         return unsafe
     if not any(finding.severity == Severity.WARNING for finding in findings):
@@ -101,8 +101,8 @@ def conclude(
     assert after_ms is not None
     priced = any(finding.fix_id is not None for finding in findings)
     gain = _gain(before_ms, after_ms)
-    if remainder is not None and remainder.saving_ms is not None:
-        at_best = _gain(before_ms, after_ms - remainder.saving_ms)
+    if led_by_slow_steps and window.predicted_without_slow_steps_ms is not None:
+        at_best = _gain(before_ms, window.predicted_without_slow_steps_ms)
         slow = f"a few steps are slow. With them like the others{' and the fixes in' if priced else ''}, {at_best}."
         return Verdict.FIXABLE, Headline("Fixable", ": ", slow)
     larger = _larger_ceiling(findings, before_ms - after_ms)

@@ -48,6 +48,7 @@ def diagnosis_data(diagnosis: Diagnosis) -> dict[str, Any]:
             "unrecorded_ms": window.unrecorded_ms,
             "predicted_unrecorded_ms": window.predicted_unrecorded_ms,
             "predicted_unrecorded_range_ms": window.predicted_unrecorded_range_ms,
+            "predicted_without_slow_steps_ms": window.predicted_without_slow_steps_ms,
             "recording_cost_measured": window.recording_cost_measured,
             "elapsed_ms": window.elapsed_ms,
             "slowest": window.slowest,

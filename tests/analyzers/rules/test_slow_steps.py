@@ -110,3 +110,18 @@ def test_a_graph_that_would_hide_the_slow_steps_neither_silences_them_nor_adds_t
     diagnosis = p.diagnose()
     assert raised(diagnosis) == {"launch-bound", "slow-steps"}
     assert f"can become {diagnosis.window.predicted_mean_ms:.2f} ms" in diagnosis.headline
+
+
+def test_the_headline_counts_on_no_other_ceiling():
+    """With a full queue, the gap before each step costs nothing. It shows only after a slow step has drained that."""
+    p = Program()
+    for number in p.steps(24, sync=False):
+        p.host(3), p.kernel(4, line=10)
+        if number % 8 == 3:
+            p.host(30), p.call("cuEventRecord", line=14)
+    diagnosis = p.diagnose()
+    window = diagnosis.window
+    assert window.predicted_without_slow_steps_ms == pytest.approx(4, rel=0.04)
+    saving_ms = finding(diagnosis, "slow-steps").saving_ms
+    assert window.mean_ms - saving_ms == pytest.approx(window.predicted_without_slow_steps_ms, rel=0.01)
+    assert f"can become {window.predicted_without_slow_steps_ms:.2f} ms" in diagnosis.headline
