@@ -14,7 +14,7 @@ from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.host.activity import HostCause
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.replay.laps import slowed_share
-from overlapcheck.analyzers.replay.replay import Edit
+from overlapcheck.analyzers.replay.replay import Edit, replay
 from overlapcheck.trace.kinds import CallKind
 
 
@@ -111,35 +111,52 @@ def recorder_cost(model: Model) -> RecorderCost | None:
     contended = locks.make_the_slow_steps(model)
     slowed = slowed_share(model.trace.laps, model.recorded_steps.elapsed_ns, with_slow_steps=contended)
     counted = model.usual | contended
-    measured = _explained(model, dispatch, locks, estimate_ns, slowed, counted) if slowed else None
+    measured = _measured(model, dispatch, locks, estimate_ns, slowed, counted) if slowed else None
     if measured is None and not model.trace.info.call_overhead_ns:
         return None
     split = measured or _Split(dispatch.holds_ns(estimate_ns))
     left_ns = (dispatch.total_ns - split.in_dispatch_ns) / model.instances
     cost = RecorderCost(None, measured is not None, left_ns, None if measured else slowed)
+    return replace(cost, edit=_removal(model, dispatch, locks, split))
+
+
+def _removal(model: Model, dispatch: _Dispatch, locks: _LockWaits, split: _Split) -> Edit | None:
     in_graphs, in_graphs_ns = _without_node_timing(model)
     is_negligible = split.in_dispatch_ns + in_graphs_ns < tuning.recorder.NEGLIGIBLE_STEP_SHARE * model.recorded_ns
     if is_negligible and split.pace == 1:
-        return cost
+        return None
 
     share = split.in_dispatch_ns / max(dispatch.total_ns, 1)
     entries, after_gap = model.nodes.entry[dispatch.submitting], where(dispatch.gap_ns > 0)
     from_call_ns = dispatch.in_call_ns * (1 - (1 - share) * split.pace)
     spared_share = locks.spared_ns(split.in_dispatch_ns) / model.host.gap_ns[locks.calls]
-    edit = replace(
+    return replace(
         in_graphs,
         scale=(*in_graphs.scale, (entries, 1 - from_call_ns / np.maximum(model.work[entries], 1))),
         cut_host=((after_gap, share * dispatch.gap_ns[after_gap]),),
         scale_host=((split.paced, split.pace), (locks.calls, 1 - spared_share)),
     )
-    return replace(cost, edit=edit)
+
+
+def _measured(
+    model: Model, dispatch: _Dispatch, locks: _LockWaits, estimate_ns: float, slowed: float, counted: Bools
+) -> _Split | None:
+    """A step grows only by the part of the cost that the GPU waits for. Replay tells how large that part is."""
+    added_ns = slowed * model.recorded_steps.elapsed_ns[counted].mean() * model.instances
+    split = _explained(model, dispatch, locks, estimate_ns, added_ns, counted)
+    if split is None or (edit := _removal(model, dispatch, locks, split)) is None:
+        return split
+    before, after = (model.steps(each.start, each.end) for each in (replay(model), replay(model, [edit])))
+    exposed_share = (before.elapsed_ns - after.elapsed_ns)[counted].mean() * model.instances / added_ns
+    if not tuning.recorder.LEAST_EXPOSED_SHARE <= exposed_share < 1:
+        return split
+    return _explained(model, dispatch, locks, estimate_ns, added_ns / exposed_share, counted) or split
 
 
 def _explained(
-    model: Model, dispatch: _Dispatch, locks: _LockWaits, estimate_ns: float, slowed: float, counted: Bools
+    model: Model, dispatch: _Dispatch, locks: _LockWaits, estimate_ns: float, added_ns: float, counted: Bools
 ) -> _Split | None:
-    """None where the recorder and the host's own speed cannot explain that share of the `counted` steps."""
-    added_ns = slowed * model.recorded_steps.elapsed_ns[counted].mean() * model.instances
+    """None where the recorder and the host's own speed cannot have added that much to the host's time."""
     paced = where(pick(counted, model.calls.instance, False))
     # Each nanosecond that the recorder adds to dispatch brings its share of waiting for the lock with it.
     growth = 1 + locks.spared_ns(1.0)[np.isin(locks.calls, paced)].sum() / counted.mean()

@@ -31,6 +31,8 @@ DRIFT_SHARE = 0.02
 """The least standard error, as a share of the step. A host's speed drifts by more than steps in a row show."""
 LAP_MISMATCH_SHARE = 0.2
 """Of the window's step. The medians of the same steps differ by less, even where the window leaves a few out."""
+LEAST_EXPOSED_SHARE = 0.25
+"""Of a saving on the host, what reaches the step. With less, the step is too coarse a measure of the host's time."""
 MEASURED_OVER_ESTIMATE_RATIO = 1.5
 """The most that is put down to the recorder itself, as far as `ESTIMATE_DOUBT_SHARE` reaches."""
 MOST_SLOWER_HOST_SHARE = 0.3

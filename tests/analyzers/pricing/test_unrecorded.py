@@ -173,6 +173,27 @@ def test_the_laps_of_several_processes_are_not_pooled():
     assert not with_laps(p, [1.0] * 8, [1.0] * 8).recording_cost_measured
 
 
+def half_hidden(exposed_ms):
+    """Steps of 2 ms. The GPU waits for `exposed_ms` of launches, and a long kernel then hides 1 ms more of them."""
+    p = Program(call_overhead_ns=1300)
+    for _ in p.steps():
+        for _ in range(round(exposed_ms * 50)):
+            p.host(0.018), p.kernel(0.001)
+        p.kernel(2 - exposed_ms)
+        for _ in range(50):
+            p.host(0.018), p.kernel(0.0001)
+    return p
+
+
+@pins("recorder.LEAST_EXPOSED_SHARE")
+def test_the_measured_step_comes_out_although_the_gpu_hides_part_of_the_cost():
+    window = with_laps(half_hidden(0.9), [2.0] * 8, [1.8] * 8)
+    assert window.unrecorded_ms == pytest.approx(0.9 * window.mean_ms, rel=0.01)
+    mostly_hidden = half_hidden(0.26)
+    window = with_laps(mostly_hidden, [2.0] * 8, [1.898] * 8)
+    assert window.recording_cost_measured and window.unrecorded_ms > 0.98 * window.mean_ms
+
+
 def loading_and_launching(untraced_share):
     """Steps with 3 ms of other work, and 1 ms of launches."""
     p = Program(call_overhead_ns=1300)
