@@ -9,6 +9,7 @@ from overlapcheck.analyzers.base.arrays import Floats, Neighbours, dense, median
 from overlapcheck.analyzers.base.ids import CallIds, OpIds
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.proposals.counterparts import disturbed_steps, undisturbed_gaps_ns
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import CallKind, OpKind
 
@@ -17,8 +18,10 @@ from overlapcheck.trace.kinds import CallKind, OpKind
 class Cooling:
     model: Model
     calls: CallIds
-    """Those that a framework dispatches soon after a pause."""
+    """Those that a framework dispatches soon after a pause, where no other step shows them warm."""
     since_pause_ns: Floats
+    as_elsewhere: tuple[CallIds, Floats]
+    """Where only some steps pause: the dispatch of those and of the next, and the share of it that other steps take."""
 
     @staticmethod
     def after(model: Model, resumed: CallIds) -> "Cooling":
@@ -31,14 +34,20 @@ class Cooling:
         latest = Neighbours(resumed, calls.process[resumed]).before(dispatched + 1, calls.process[dispatched])
         since_pause_ns = calls.start[dispatched] - pick(calls.start, latest, -np.inf)
         is_cold = since_pause_ns <= tuning.host.LONGEST_COLD_NS
-        return Cooling(model, dispatched[is_cold], since_pause_ns[is_cold])
+
+        disturbed = disturbed_steps(model, resumed)
+        warm_ns = undisturbed_gaps_ns(model, disturbed)
+        compared = dispatched[pick(disturbed, calls.instance[dispatched], False) & np.isfinite(warm_ns[dispatched])]
+        ratio = np.clip(warm_ns[compared] / np.maximum(host.other_ns[compared], 1), tuning.host.COLDEST_HOST_RATIO, 1)
+        is_cold &= ~np.isin(dispatched, compared)
+        return Cooling(model, dispatched[is_cold], since_pause_ns[is_cold], (compared, ratio))
 
     def undone(self, outlook: Outlook, only_as_seen: bool = False) -> Edit:
-        """By as much as is usual, or by more where the launch calls show it."""
+        """By as much as other steps show. Failing that, by as much as is usual, or as the launch calls show."""
         usual = np.array([*(each[outlook] for each in tuning.host.WARM_HOST_RATIO), 1])
         ratio = usual[np.searchsorted(tuning.host.COLD_HOST_NS, self.since_pause_ns)]
         ratio = np.minimum(np.ones(len(ratio)) if only_as_seen else ratio, self._seen_ratio(outlook))
-        return Edit(warm=((self.calls, ratio),))
+        return Edit(warm=(self.as_elsewhere, (self.calls, ratio)))
 
     def _seen_ratio(self, outlook: Outlook) -> float:
         """A launch call does the same work in every program, so its length shows how cold the host was."""

@@ -6,21 +6,26 @@ one. Each time takes from tens of milliseconds to minutes, while the GPU idles. 
 **Fix.** Pad or bucket the inputs to a few shapes, and pass changing numbers as arrays. `torch.compile` can also make
 one program for all sizes, with `dynamic=True`.
 
-**Prediction.** The time in the compiler goes. The GPU's work stays as recorded, so padding costs extra. This needs
-samples of the host or the compiler's annotations; without them, `host-gap` says when its gaps end in module loads.
+**Prediction.** The time in the compiler goes, and those steps dispatch as fast as the others. The GPU's work stays as
+recorded, so padding costs extra. This needs samples of the host or the compiler's annotations; without them, `host-gap`
+says when its gaps end in module loads.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.arrays import where
 from overlapcheck.analyzers.base.phrases import duration
 from overlapcheck.analyzers.host import signatures
 from overlapcheck.analyzers.host.activity import HostCause
 from overlapcheck.analyzers.host.lines import Profile
+from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
+from overlapcheck.analyzers.proposals.counterparts import disturbed_steps, undisturbed_gaps_ns
 from overlapcheck.analyzers.proposals.host_time import HostTime
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
 from overlapcheck.analyzers.replay.replay import Edit
@@ -50,7 +55,7 @@ def propose(model: Model) -> Iterator[Proposal]:
     who, advice = _compiler(profile)
     each_ns = compiling.total_ns / compiling.steps
     message = f"{who} compiles in {compiling.steps:,} of {model.instances:,} steps, for {duration(each_ns)} each."
-    proposal = compiling.proposal(message, Remedy(advice), _without_compiling(compiling), profile)
+    proposal = compiling.proposal(message, Remedy(advice), partial(_without_compiling, compiling), profile)
     yield replace(proposal, count=1, assumptions=("The kernels take as long as they do now, padded or not.",))
 
 
@@ -59,16 +64,20 @@ def _compiler(profile: Profile) -> tuple[str, str]:
     return next(known, _ANY_COMPILER)
 
 
-def _without_compiling(compiling: HostTime) -> Edit:
+def _without_compiling(compiling: HostTime, outlook: Outlook) -> Edit:
     """The steps that compile also load what was compiled, and run it for the first time, which is slow on the host."""
     model, other_ns = compiling.model, compiling.model.host.other_ns
     compiles = np.isin(model.calls.instance, model.calls.instance[compiling.calls])
     loads = where(model.activity.calls_of(CallKind.MODULE_LOAD) & compiles)
     elsewhere = model.calls_in_window(~compiles)
     longest_elsewhere_ns = other_ns[elsewhere].max() if len(elsewhere) else np.inf
-    first_runs = where(compiles & (other_ns > longest_elsewhere_ns))
-    return Edit(
-        cut_host=((compiling.calls, compiling.call_ns), (first_runs, other_ns[first_runs] - longest_elsewhere_ns)),
+    usual_ns = np.fmin(undisturbed_gaps_ns(model, disturbed_steps(model, compiling.calls)), longest_elsewhere_ns)
+    beyond_dispatch = other_ns >= tuning.host.SLOWEST_DISPATCH_NS  # the shorter gaps are only cold
+    first_runs = where(compiles & beyond_dispatch & (other_ns > usual_ns))
+    removal = compiling.removal(outlook)
+    return replace(
+        removal,
+        cut_host=(*removal.cut_host, (first_runs, (other_ns - usual_ns)[first_runs])),
         scale=((model.nodes.entry[loads], 0.0), (model.nodes.exit[loads], 0.0)),
     )
 

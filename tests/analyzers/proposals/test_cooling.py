@@ -2,7 +2,7 @@ import json
 
 import pytest
 from folders import unpacked
-from hostbuilder import SampledProgram, own
+from hostbuilder import SampledProgram, library, own
 from pins import pins
 from rulecases import model_of, proposals, time_ms
 from tracebuilder import MS
@@ -75,3 +75,34 @@ def test_on_a_busy_host_the_range_holds_the_fixed_twins_own_time():
     for path in paths:
         least_ms, most_ms = diagnose(read_octrace(path)).window.predicted_unrecorded_range_ms
         assert least_ms <= times_ms[f"{path.stem}-fixed-alone"] <= most_ms
+
+
+def pausing_now_and_then(pause, after_ms=(0.25, 0.15), chore_ms=0):
+    """Steps of 20 launches, 0.1 ms apart. They are further apart in the step of a pause, and in the next."""
+    p = SampledProgram()
+    for number in p.steps(24):
+        if number % 8 == 3:
+            pause(p)
+        apart_ms = dict(zip((3, 4), after_ms, strict=True)).get(number % 8, 0.1)
+        for launch in range(20):
+            p.runs(apart_ms + chore_ms * (number % 8 == 4 and launch == 10), own(40)), p.kernel(0.001, line=40)
+    return p.diagnose(ignore=frozenset({"launch-bound"})).window.predicted_mean_ms
+
+
+def collection(p):
+    p.collects(80, own(33))
+
+
+def compilation(p):
+    p.runs(300, own(21) + library("torch/_dynamo/convert_frame.py", "_compile"))
+
+
+@pytest.mark.parametrize("pause", [collection, compilation])
+def test_where_only_some_steps_pause_the_others_show_what_warm_dispatch_takes(pause):
+    assert pausing_now_and_then(pause) == pytest.approx(2.05, abs=0.03)
+    assert pausing_now_and_then(pause, after_ms=(0.1, 0.1)) == pytest.approx(2.05, abs=0.03)
+
+
+@pytest.mark.parametrize("pause", [collection, compilation])
+def test_other_work_in_the_step_after_a_pause_stays(pause):
+    assert pausing_now_and_then(pause, chore_ms=8) == pytest.approx(2.05 + 8 / 8, abs=0.03)
