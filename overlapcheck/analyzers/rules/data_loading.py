@@ -9,8 +9,9 @@ hold it up too. The finding names the line that took the time, inside the worker
 cheaper, or do its work once, ahead of training.
 
 **Prediction.** The work moves to the workers, which build batches side by side and no faster than their cores allow.
-Receiving a batch still costs the main thread a little. Where the trace does not show the workers, or no core is left
-for another, the saving is a ceiling.
+One thread takes the batches over, at a price for each tensor and byte that is uploaded next, and receiving one still
+costs the main thread a little. Where the trace does not show the workers, or no core is left for another, the saving is
+a ceiling.
 """
 
 import math
@@ -23,7 +24,7 @@ import numpy as np
 from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.base.ids import NodeIds
 from overlapcheck.analyzers.base.intervals import Intervals
-from overlapcheck.analyzers.base.phrases import counted
+from overlapcheck.analyzers.base.phrases import counted, duration
 from overlapcheck.analyzers.host import signatures
 from overlapcheck.analyzers.host.activity import Feeder, HostCause
 from overlapcheck.analyzers.host.lines import Profile
@@ -32,6 +33,7 @@ from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
 from overlapcheck.analyzers.model.ordering import Edge
 from overlapcheck.analyzers.model.recorded import TimedEdges
+from overlapcheck.analyzers.proposals.handover import Batch
 from overlapcheck.analyzers.proposals.host_time import HostTime
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy, Role
 from overlapcheck.analyzers.replay.replay import Edit
@@ -156,18 +158,30 @@ def _workers_needed(held: HostTime, work_ns: float, spare: int | None) -> int:
 def _on_workers(
     held: HostTime, work_ns: float, count: int, spare: int | None, message: str, advice: str, profile: Profile
 ) -> Proposal:
-    """The batches arrive ready, but no faster than the workers build them together."""
+    """The batches arrive ready, but no faster than the workers build them together and one thread takes them over."""
     model, batches = held.model, held.stretches
     entries = model.nodes.entry[held.longest_held]
+    batch = Batch.uploaded_at(model, held.longest_held)
 
     def edit(outlook: Outlook) -> Edit:
-        period_ns = work_ns / batches / (count * tuning.host.WORKER_SPEED_RATIO[outlook])
+        building_ns = work_ns / batches / (count * tuning.host.WORKER_SPEED_RATIO[outlook])
+        period_ns = max(building_ns, batch.handover_ns(outlook))
         return replace(_received(held, outlook), add=tuple(_supply(entries, count, period_ns)))
 
     cores = "The machine has a free core for each worker." if spare is None else None
     start_up = "Starting the workers takes a moment, once, and each holds its own copy of the dataset's Python objects."
     proposal = held.proposal(message, Remedy(advice), edit, profile)
-    return replace(proposal, assumptions=tuple(filter(None, [cores, start_up])))
+    return replace(proposal, assumptions=tuple(filter(None, [cores, start_up, _handover_remark(batch)])))
+
+
+def _handover_remark(batch: Batch) -> str | None:
+    handover_ns = batch.handover_ns(Outlook.EXPECTED)
+    if handover_ns <= max(tuning.host.BATCH_RECEIPT_NS):
+        return None
+    return (
+        f"With `pin_memory=True`, another thread takes each batch over, in about {duration(handover_ns)}. "
+        "Fewer or smaller tensors, such as `uint8` images, are quicker."
+    )
 
 
 def _supply(entries: NodeIds, workers: int, period_ns: float) -> Iterator[TimedEdges]:

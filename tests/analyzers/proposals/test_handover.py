@@ -1,0 +1,41 @@
+"""The measured times are of loops that only received batches from eight workers, on an H200's host."""
+
+import pytest
+from hostbuilder import FETCH, GET_ITEM, NEXT, SampledProgram, own
+from pins import pins
+from rulecases import model_of, proposals, time_ms
+
+
+def loading(tensors, megabytes, later_megabytes=0):
+    """Batches that take 20 ms to build, on a machine with cores to spare, and next to no time on the GPU."""
+    p = SampledProgram(128)
+    for _ in p.steps(24):
+        p.runs(20, own(28) + NEXT + FETCH + GET_ITEM)
+        for _ in range(tensors):
+            p.upload(0.001, bytes=int(megabytes * 1e6 / tensors))
+        p.kernel(0.001)
+        if later_megabytes:
+            p.upload(0.001, bytes=int(later_megabytes * 1e6))
+    return model_of(p)
+
+
+@pins("host.SHARED_MEMORY_GB_S")
+def test_no_number_of_workers_beats_the_thread_that_takes_large_batches_over():
+    assert time_ms("data-loading", loading(1, 12)) == pytest.approx(4.4, rel=0.3)
+
+
+@pins("host.HANDOVER_MESSAGE_NS")
+def test_each_tensor_is_handed_over_by_itself():
+    assert time_ms("data-loading", loading(4, 0.25)) == pytest.approx(1.56, rel=0.3)
+
+
+def test_an_upload_later_in_the_step_is_no_part_of_the_batch():
+    assert time_ms("data-loading", loading(1, 0.01, later_megabytes=100)) < 1
+
+
+def test_a_slow_handover_is_told_of():
+    def told(model):
+        return [text[:73] for text in proposals("data-loading", model)[0].assumptions if "pin_memory" in text]
+
+    assert told(loading(1, 12)) == ["With `pin_memory=True`, another thread takes each batch over, in about 5."]
+    assert told(loading(1, 0.25)) == []
