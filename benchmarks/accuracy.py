@@ -12,6 +12,7 @@ import dataclasses
 import json
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 import accuracy_loops
@@ -30,7 +31,13 @@ HERE = Path(__file__).resolve().parent
 BATCHES = {"pipelines": {}, "blocking": {"CUDA_LAUNCH_BLOCKING": "1"}}  # the slow pipelines share these two processes
 
 
-def record_pipelines(folder: Path, seed: int, count: int, alone: list[str]) -> None:
+def record_pipelines(folder: Path, seed: int, count: int, alone: list[str]) -> dict[str, dict]:
+    """Returns the copy rates for each pipeline. As `overlapcheck run` does, it measures them after each recording."""
+    calibrations = {}
+
+    def measure_rates(name: str) -> None:
+        calibrations[name] = {gpu: dataclasses.asdict(rates) for gpu, rates in calibrate().items()}
+
     script = [str(HERE / "accuracy_pipelines.py"), str(seed), str(count)]
     players = [Player(name, [*script, "slow"], True, (), Capture(), added) for name, added in BATCHES.items()]
     players += [Player(name, [*script, "fixed"], imports=()) for name in alone]
@@ -39,8 +46,10 @@ def record_pipelines(folder: Path, seed: int, count: int, alone: list[str]) -> N
         batch = "blocking" if "launch-blocking" in pipeline.faults else "pipelines"
         forms = accuracy_pipelines.FIXED_FORMS
         first, *others = (Turn(f"{pipeline.name}-{form}-{name}", name) for form in forms for name in alone)
-        schedule += [first, Turn(f"{pipeline.name}-slow-{batch}", batch), *others]
+        recorded = Turn(f"{pipeline.name}-slow-{batch}", batch, then=partial(measure_rates, pipeline.name))
+        schedule += [first, recorded, *others]
     play(players, folder, adds=True, schedule=schedule)
+    return calibrations
 
 
 def record_loops(folder: Path, seed: int, count: int, alone: list[str]) -> None:
@@ -67,14 +76,12 @@ def record(folder: Path, seed: int, pipelines: int, loops: int, runs: int) -> No
     (folder / "times.json").write_text("{}")
     os.chdir(HERE)
     alone = [f"alone{run}" for run in range(runs)]
-    if pipelines:
-        record_pipelines(folder, seed, pipelines, alone)
-    calibrations = calibrate()  # now, since the link's speed drifts too
+    calibrations = record_pipelines(folder, seed, pipelines, alone) if pipelines else {}
     if loops:
         record_loops(folder, seed, loops, alone)
     manifest = {
         "seed": seed,
-        "calibrations": {name: dataclasses.asdict(rates) for name, rates in calibrations.items()},
+        "calibrations": calibrations,
         "pipelines": [dataclasses.asdict(each) for each in accuracy_pipelines.generate(seed, pipelines)],
         "loops": [dataclasses.asdict(each) for each in accuracy_loops.generate(seed, loops)],
     }

@@ -43,20 +43,19 @@ class Result:
 
     @property
     def promised_ms(self) -> tuple[float, float, float] | None:
-        """The headline's time, and the ends of its range. The headline can add slow steps to the plan."""
+        """The time promised for a form with no fault left, and the ends of its range."""
         window = self.diagnosis.window
         if window.predicted_unrecorded_ms is None:
             return None
-        slow = [found for found in self.diagnosis.findings if (found.rule, found.severity) == ("slow-steps", "warning")]
-        slow = slow if "steps are slow" in self.diagnosis.headline else []
-        expected, less = window.predicted_unrecorded_ms, sum(found.saving_ms for found in slow)
+        expected = window.predicted_unrecorded_ms
+        mends_slow_steps = "slow-steps" in (*self.faults, *self.warned)
+        less = expected - (window.predicted_without_slow_steps_ms or expected) if mends_slow_steps else 0
         low, high = window.predicted_unrecorded_range_ms or (expected, expected)
         return expected - less, low - less, high - less
 
 
 def results(folder: Path, calibrated: bool, with_laps: bool) -> list[Result]:
     manifest, times_ms = (json.loads((folder / name).read_text()) for name in (MANIFEST, "times.json"))
-    rates = {name: Calibration(**fields) for name, fields in manifest["calibrations"].items() if calibrated}
     programs = [(each["name"], each["faults"], each["shape"], "step") for each in manifest["pipelines"]]
     programs += [(each["name"], [each["fault"]], each["model"], None) for each in manifest["loops"]]
     found = []
@@ -70,6 +69,8 @@ def results(folder: Path, calibrated: bool, with_laps: bool) -> list[Result]:
             continue
         trace = read_octrace(folder / f"{name}.octrace")
         trace = trace if with_laps else replace(trace, laps=trace.laps.clear())
+        measured = manifest["calibrations"].get(name, {}) if calibrated else {}
+        rates = {gpu: Calibration(**fields) for gpu, fields in measured.items()}
         diagnosis = diagnose(trace, Settings(range=step, calibrations=rates))
         found.append(Result(name, tuple(faults), shape, diagnosis, alone_ms))
     return found

@@ -44,6 +44,8 @@ class Turn:
     player: str
     advice: Callable | None = None
     """Takes the player's trace after this turn, and gives the text for `stopwatch.advice_for`."""
+    then: Callable | None = None
+    """Runs after this turn, and has the GPU to itself."""
 
 
 def play(players, results, limit_s=1800, adds=False, schedule=()):
@@ -101,6 +103,8 @@ def follow(schedule, locks, folder, until_s):
         if turn.advice and over.exists():
             trace = decode_spools(read_spools(folder / turn.player), Path.cwd())
             (folder / f"{turn.name}.advice").write_text(turn.advice(trace))
+        if turn.then:
+            turn.then()
 
 
 def start(players, folder, cupti):
