@@ -1,4 +1,4 @@
-"""The measured times are of loops that only received batches from eight workers, on an H200's host."""
+"""The measured times are of loops that did little but receive batches from their workers, on an H100's host."""
 
 import pytest
 from hostbuilder import FETCH, GET_ITEM, NEXT, SampledProgram, own
@@ -21,12 +21,12 @@ def loading(tensors, megabytes, later_megabytes=0):
 
 @pins("host.SHARED_MEMORY_GB_S")
 def test_no_number_of_workers_beats_the_thread_that_takes_large_batches_over():
-    assert time_ms("data-loading", loading(1, 12)) == pytest.approx(4.4, rel=0.3)
+    assert time_ms("data-loading", loading(1, 19.3)) == pytest.approx(7.6, rel=0.15)
 
 
 @pins("host.HANDOVER_MESSAGE_NS")
 def test_each_tensor_is_handed_over_by_itself():
-    assert time_ms("data-loading", loading(4, 0.25)) == pytest.approx(1.56, rel=0.3)
+    assert time_ms("data-loading", loading(10, 5.2)) == pytest.approx(5.2, rel=0.15)
 
 
 def test_an_upload_later_in_the_step_is_no_part_of_the_batch():
