@@ -32,7 +32,7 @@ BATCHES = {"pipelines": {}, "blocking": {"CUDA_LAUNCH_BLOCKING": "1"}}  # the sl
 
 
 def record_pipelines(folder: Path, seed: int, count: int, alone: list[str]) -> dict[str, dict]:
-    """Returns the copy rates for each pipeline. As `overlapcheck run` does, it measures them after each recording."""
+    """Returns each pipeline's copy rates, measured after its recording, as by `overlapcheck run` with none stored."""
     calibrations = {}
 
     def measure_rates(name: str) -> None:

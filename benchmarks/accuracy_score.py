@@ -5,6 +5,7 @@ import statistics
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from overlapcheck.analyzers import tuning
 from overlapcheck.analyzers.diagnose import diagnose
 from overlapcheck.analyzers.diagnosis import Diagnosis
 from overlapcheck.analyzers.settings import Calibration, Settings
@@ -48,10 +49,11 @@ class Result:
         if window.predicted_unrecorded_ms is None:
             return None
         expected = window.predicted_unrecorded_ms
-        mends_slow_steps = "slow-steps" in (*self.faults, *self.warned)
-        less = expected - (window.predicted_without_slow_steps_ms or expected) if mends_slow_steps else 0
-        low, high = window.predicted_unrecorded_range_ms or (expected, expected)
-        return expected - less, low - less, high - less
+        mended = window.predicted_without_slow_steps_ms
+        if mended and "slow-steps" in (*self.faults, *self.warned):
+            least_doubt = tuning.recorder.GPU_VARIATION_SHARE * mended  # this time is printed without a range
+            return mended, mended - least_doubt, mended + least_doubt
+        return expected, *(window.predicted_unrecorded_range_ms or (expected, expected))
 
 
 def results(folder: Path, calibrated: bool, with_laps: bool) -> list[Result]:
@@ -69,7 +71,7 @@ def results(folder: Path, calibrated: bool, with_laps: bool) -> list[Result]:
             continue
         trace = read_octrace(folder / f"{name}.octrace")
         trace = trace if with_laps else replace(trace, laps=trace.laps.clear())
-        measured = manifest["calibrations"].get(name, {}) if calibrated else {}
+        measured = manifest["calibrations"][name] if calibrated and name.startswith("pipeline") else {}
         rates = {gpu: Calibration(**fields) for gpu, fields in measured.items()}
         diagnosis = diagnose(trace, Settings(range=step, calibrations=rates))
         found.append(Result(name, tuple(faults), shape, diagnosis, alone_ms))

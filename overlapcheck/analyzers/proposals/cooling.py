@@ -5,11 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Floats, Neighbours, dense, median_or, no_indices, pick, where
+from overlapcheck.analyzers.base.arrays import (
+    Floats,
+    Neighbours,
+    dense,
+    median_or,
+    no_indices,
+    pick,
+    previous_in_group,
+    where,
+)
 from overlapcheck.analyzers.base.ids import CallIds, OpIds
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.proposals.counterparts import disturbed_steps, undisturbed_gaps_ns
+from overlapcheck.analyzers.proposals.counterparts import disturbed_steps, undisturbed_dispatch_ns
 from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.trace.kinds import CallKind, OpKind
 
@@ -21,7 +30,7 @@ class Cooling:
     """Those that a framework dispatches soon after a pause, where no other step shows them warm."""
     since_pause_ns: Floats
     as_elsewhere: tuple[CallIds, Floats]
-    """Where only some steps pause: the dispatch of those and of the next, and the share of it that other steps take."""
+    """Where only some steps pause: the calls up to the next step's end, and the others' time over theirs."""
 
     @staticmethod
     def after(model: Model, resumed: CallIds) -> "Cooling":
@@ -34,12 +43,8 @@ class Cooling:
         latest = Neighbours(resumed, calls.process[resumed]).before(dispatched + 1, calls.process[dispatched])
         since_pause_ns = calls.start[dispatched] - pick(calls.start, latest, -np.inf)
         is_cold = since_pause_ns <= tuning.host.LONGEST_COLD_NS
-
-        disturbed = disturbed_steps(model, resumed)
-        warm_ns = undisturbed_gaps_ns(model, disturbed)
-        compared = dispatched[pick(disturbed, calls.instance[dispatched], False) & np.isfinite(warm_ns[dispatched])]
-        ratio = np.clip(warm_ns[compared] / np.maximum(host.other_ns[compared], 1), tuning.host.COLDEST_HOST_RATIO, 1)
-        is_cold &= ~np.isin(dispatched, compared)
+        compared, ratio = _beside_other_steps(model, resumed, dispatched[latest >= 0], latest[latest >= 0])
+        is_cold &= len(compared) == 0
         return Cooling(model, dispatched[is_cold], since_pause_ns[is_cold], (compared, ratio))
 
     def undone(self, outlook: Outlook, only_as_seen: bool = False) -> Edit:
@@ -47,7 +52,8 @@ class Cooling:
         usual = np.array([*(each[outlook] for each in tuning.host.WARM_HOST_RATIO), 1])
         ratio = usual[np.searchsorted(tuning.host.COLD_HOST_NS, self.since_pause_ns)]
         ratio = np.minimum(np.ones(len(ratio)) if only_as_seen else ratio, self._seen_ratio(outlook))
-        return Edit(warm=(self.as_elsewhere, (self.calls, ratio)))
+        as_elsewhere = () if outlook is Outlook.WORST else (self.as_elsewhere,)
+        return Edit(warm=(*as_elsewhere, (self.calls, ratio)))
 
     def _seen_ratio(self, outlook: Outlook) -> float:
         """A launch call does the same work in every program, so its length shows how cold the host was."""
@@ -61,6 +67,22 @@ class Cooling:
         if not 0 < warm_ns < cold_ns:
             return 1
         return max(warm_ns / cold_ns, tuning.host.COLDEST_HOST_RATIO)
+
+
+def _beside_other_steps(model: Model, resumed: CallIds, calls: CallIds, latest: CallIds) -> tuple[CallIds, Floats]:
+    """`latest` ends the last pause before each of `calls`.
+
+    Single gaps scatter widely, so there is one ratio for the steps that pause, and one for those that follow them.
+    """
+    instance, disturbed = model.calls.instance, disturbed_steps(model, resumed)
+    warm_ns = undisturbed_dispatch_ns(model, disturbed)[calls]
+    in_same_step = instance[calls] == instance[latest]
+    in_next_step = pick(previous_in_group(model.tracks), instance[calls]) == instance[latest]
+    is_compared = np.isfinite(warm_ns) & (instance[latest] >= 0) & (in_same_step | in_next_step)
+    compared, group = calls[is_compared], in_next_step[is_compared].astype(np.int32)
+    cold_ns = np.bincount(group, model.host.other_ns[compared])
+    ratio = np.bincount(group, warm_ns[is_compared]) / np.maximum(cold_ns, 1)
+    return compared, np.clip(ratio, tuning.host.COLDEST_HOST_RATIO, 1)[group]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Neighbours, changes, group_order, run_ids, where
+from overlapcheck.analyzers.base.arrays import Neighbours, changes, group_order, pick, run_ids, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
@@ -19,8 +19,12 @@ class Batch:
 
     @staticmethod
     def uploaded_at(model: Model, calls: CallIds) -> "Batch":
-        """The mean of the rows of uploads that these calls lead to. Uploads later in a step may be anything else."""
-        submitting = where(model.calls.op >= 0)
+        """The mean of the rows of uploads that these calls lead to. Uploads later in a step may be anything else.
+
+        A short kernel, such as one that converts the labels, does not end a row.
+        """
+        counts = model.activity.ops_of(OpKind.UPLOAD) | (model.engines.work >= tuning.rules.SHORT_OP_NS)
+        submitting = where(pick(counts, model.calls.op, False))
         thread = model.calls.thread
         first = Neighbours(submitting, thread[submitting]).after(calls - 1, thread[calls])
         submitting = submitting[group_order(thread[submitting])]

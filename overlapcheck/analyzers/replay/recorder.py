@@ -143,14 +143,28 @@ def _measured(
 ) -> _Split | None:
     """A step grows only by the part of the cost that the GPU waits for. Replay tells how large that part is."""
     added_ns = slowed * model.recorded_steps.elapsed_ns[counted].mean() * model.instances
-    split = _explained(model, dispatch, locks, estimate_ns, added_ns, counted)
-    if split is None or (edit := _removal(model, dispatch, locks, split)) is None:
-        return split
-    before, after = (model.steps(each.start, each.end) for each in (replay(model), replay(model, [edit])))
-    exposed_share = (before.elapsed_ns - after.elapsed_ns)[counted].mean() * model.instances / added_ns
+
+    def split_of(cost_ns: float) -> _Split | None:
+        return _explained(model, dispatch, locks, estimate_ns, cost_ns, counted)
+
+    def replayed_ns(split: _Split | None) -> float:
+        edit = split and _removal(model, dispatch, locks, split)
+        schedule = replay(model, [edit] if edit else [])
+        return float(model.steps(schedule.start, schedule.end).elapsed_ns[counted].mean()) * model.instances
+
+    if (least := split_of(added_ns)) is None:
+        return None
+    recorded_ns = replayed_ns(None)
+    exposed_share = (recorded_ns - replayed_ns(least)) / added_ns
     if not tuning.recorder.LEAST_EXPOSED_SHARE <= exposed_share < 1:
-        return split
-    return _explained(model, dispatch, locks, estimate_ns, added_ns / exposed_share, counted) or split
+        return least
+    if (most := split_of(added_ns / exposed_share)) is None:
+        return least
+    # Beyond what dispatch holds, the cost comes off other host time, which may be more exposed.
+    reached_share = (recorded_ns - replayed_ns(most)) / added_ns
+    if reached_share <= 1:
+        return most
+    return split_of(added_ns * float(np.interp(1, [exposed_share, reached_share], [1, 1 / exposed_share])))
 
 
 def _explained(

@@ -25,7 +25,6 @@ from overlapcheck.analyzers.host.activity import HostCause
 from overlapcheck.analyzers.host.lines import Profile
 from overlapcheck.analyzers.model.links import Outlook
 from overlapcheck.analyzers.model.model import Model
-from overlapcheck.analyzers.proposals.counterparts import disturbed_steps, undisturbed_gaps_ns
 from overlapcheck.analyzers.proposals.host_time import HostTime
 from overlapcheck.analyzers.proposals.proposals import Group, Proposal, Remedy
 from overlapcheck.analyzers.replay.replay import Edit
@@ -71,13 +70,11 @@ def _without_compiling(compiling: HostTime, outlook: Outlook) -> Edit:
     loads = where(model.activity.calls_of(CallKind.MODULE_LOAD) & compiles)
     elsewhere = model.calls_in_window(~compiles)
     longest_elsewhere_ns = other_ns[elsewhere].max() if len(elsewhere) else np.inf
-    usual_ns = np.fmin(undisturbed_gaps_ns(model, disturbed_steps(model, compiling.calls)), longest_elsewhere_ns)
-    beyond_dispatch = other_ns >= tuning.host.SLOWEST_DISPATCH_NS  # the shorter gaps are only cold
-    first_runs = where(compiles & beyond_dispatch & (other_ns > usual_ns))
+    first_runs = where(compiles & (other_ns > max(longest_elsewhere_ns, tuning.host.SLOWEST_DISPATCH_NS)))
     removal = compiling.removal(outlook)
     return replace(
         removal,
-        cut_host=(*removal.cut_host, (first_runs, (other_ns - usual_ns)[first_runs])),
+        cut_host=(*removal.cut_host, (first_runs, other_ns[first_runs] - longest_elsewhere_ns)),
         scale=((model.nodes.entry[loads], 0.0), (model.nodes.exit[loads], 0.0)),
     )
 

@@ -10,8 +10,8 @@ cheaper, or do its work once, ahead of training.
 
 **Prediction.** The work moves to the workers, which build batches side by side and no faster than their cores allow.
 One thread takes the batches over, at a price for each tensor and byte that is uploaded next, and receiving one still
-costs the main thread a little. Where the trace does not show the workers, or no core is left for another, the saving is
-a ceiling.
+costs the main thread a little. Where the trace does not show the workers, no core is left for another, or that one
+thread would leave little to win, the saving is a ceiling.
 """
 
 import math
@@ -22,9 +22,10 @@ from functools import partial
 import numpy as np
 
 from overlapcheck.analyzers import tuning
+from overlapcheck.analyzers.base.arrays import pick
 from overlapcheck.analyzers.base.ids import NodeIds
 from overlapcheck.analyzers.base.intervals import Intervals
-from overlapcheck.analyzers.base.phrases import counted, duration
+from overlapcheck.analyzers.base.phrases import counted, duration, size
 from overlapcheck.analyzers.host import signatures
 from overlapcheck.analyzers.host.activity import Feeder, HostCause
 from overlapcheck.analyzers.host.lines import Profile
@@ -40,6 +41,7 @@ from overlapcheck.analyzers.replay.replay import Edit
 from overlapcheck.analyzers.rules import Lifts, Rule, host_gap
 
 _CHEAPER = "Make this line cheaper, or do its work once, before training, and store the result."
+_SMALLER = "Return fewer or smaller tensors, such as `uint8` images to convert on the GPU."
 
 
 def propose(model: Model) -> Iterator[Proposal]:
@@ -148,8 +150,11 @@ def _workers_needed(held: HostTime, work_ns: float, spare: int | None) -> int:
     """Enough to stay well ahead of what other fixes may leave of the step. More would only take memory."""
     model = held.model
     on_gpu_ns = Intervals.union(model.ops.start, model.ops.end).shared_ns(model.window)
-    beyond_dispatch_ns = np.maximum(model.host.other_ns - model.host.dispatch_limit_ns, 0)[model.calls.instance >= 0]
-    on_host_ns = beyond_dispatch_ns.sum() + held.stretches * tuning.host.BATCH_RECEIPT_NS[Outlook.EXPECTED]
+    in_usual_steps = pick(model.usual, model.calls.instance, False)
+    beyond_dispatch_ns = np.maximum(model.host.other_ns - model.host.dispatch_limit_ns, 0)[in_usual_steps]
+    on_host_ns = (
+        beyond_dispatch_ns.sum() / model.usual.mean() + held.stretches * tuning.host.BATCH_RECEIPT_NS[Outlook.EXPECTED]
+    )
     rest_ns = max(min(model.window.total_ns - held.total_ns, max(on_gpu_ns, on_host_ns)), 1)
     needed = math.ceil(tuning.host.WORKER_HEADROOM_RATIO * work_ns / rest_ns)
     return min(max(needed, 2), tuning.host.ASSUMED_WORKERS if spare is None else spare)
@@ -161,11 +166,15 @@ def _on_workers(
     """The batches arrive ready, but no faster than the workers build them together and one thread takes them over."""
     model, batches = held.model, held.stretches
     entries = model.nodes.entry[held.longest_held]
-    batch = Batch.uploaded_at(model, held.longest_held)
+    batch, period_now_ns = Batch.uploaded_at(model, held.longest_held), model.recorded_ns / batches
+    if batch.handover_ns(Outlook.EXPECTED) > tuning.host.LIMITING_HANDOVER_SHARE * period_now_ns:
+        tensors = f"{size(batch.bytes)} in {counted(batch.tensors, 'tensor')}"
+        why = f"Workers alone win little, since one thread has to take over the batch's {tensors}."
+        return _ceiling(held, f"{message} {why}", f"{_SMALLER} {advice}", profile)
 
     def edit(outlook: Outlook) -> Edit:
         building_ns = work_ns / batches / (count * tuning.host.WORKER_SPEED_RATIO[outlook])
-        period_ns = max(building_ns, batch.handover_ns(outlook))
+        period_ns = max(building_ns, min(batch.handover_ns(outlook), period_now_ns))
         return replace(_received(held, outlook), add=tuple(_supply(entries, count, period_ns)))
 
     cores = "The machine has a free core for each worker." if spare is None else None
@@ -178,10 +187,7 @@ def _handover_remark(batch: Batch) -> str | None:
     handover_ns = batch.handover_ns(Outlook.EXPECTED)
     if handover_ns <= max(tuning.host.BATCH_RECEIPT_NS):
         return None
-    return (
-        f"With `pin_memory=True`, another thread takes each batch over, in about {duration(handover_ns)}. "
-        "Fewer or smaller tensors, such as `uint8` images, are quicker."
-    )
+    return f"With `pin_memory=True`, another thread takes each batch over, in about {duration(handover_ns)}. {_SMALLER}"
 
 
 def _supply(entries: NodeIds, workers: int, period_ns: float) -> Iterator[TimedEdges]:

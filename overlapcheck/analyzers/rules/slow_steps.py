@@ -2,14 +2,14 @@
 
 A checkpoint, an evaluation or a log in every Nth step leaves the median step as it is, and can still make the loop
 several times slower. A step is slow above twice the median, counting the time since the step before. The finding names
-the line that adds most to the slow steps. Time that another finding explains is left to that finding.
+the line that adds most to the slow steps. It is left out where other findings explain that time.
 
 **Fix.** Do that work less often, or beside the loop: copy what it needs to pinned memory without waiting, and let
 another thread write it. The HTML report opens the slowest step.
 
-**Prediction.** The saving is a ceiling: at each place, a slow step takes what the other steps take there. It stays out
-of the predicted time. It is a warning from a tenth of the time that the other fixes leave. One slow step alone must
-hold a quarter of the window.
+**Prediction.** The saving is a ceiling: at each place, a slow step takes what the other steps take there. It comes on
+top of the plan, and stays out of the predicted time. It is a warning from a tenth of the time that the other fixes
+leave. One slow step alone must hold a quarter of the window.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from overlapcheck.analyzers import tuning
-from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, dense, pick, where
+from overlapcheck.analyzers.base.arrays import Bools, Floats, Ints, dense, largest_by, pick, where
 from overlapcheck.analyzers.base.ids import CallIds
 from overlapcheck.analyzers.base.intervals import Intervals
 from overlapcheck.analyzers.base.phrases import counted, duration
@@ -63,12 +63,12 @@ def propose(model: Model) -> Iterator[Proposal]:
     on_gpu = _excess(model, is_slow, ops.instance, kernel, model.work[nodes.of_op])
 
     what, remedy = _describe(model, gaps.time_ns.sum() + in_calls.time_ns.sum(), on_gpu, len(slow))
-    long_gaps, long_calls, long_ops = (where(excess.factor < 1) for excess in (gaps, in_calls, on_gpu))
+    long_calls, long_ops = (where(excess.factor < 1) for excess in (in_calls, on_gpu))
     if remedy is not _ON_OTHER_RANK:  # no change to this rank shortens its wait for another
         long_ops = long_ops[~model.activity.ops_of(OpKind.COMMUNICATION)[long_ops]]
     returns = long_calls[nodes.exit[long_calls] != nodes.entry[long_calls]]
-    edit = Edit(
-        scale_host=((long_gaps, gaps.factor[long_gaps]),),
+    edit = replace(
+        _with_usual_gaps(model, gaps, _excess(model, is_slow, calls.instance, place, model.host.other_ns)),
         scale=(
             (nodes.entry[long_calls], in_calls.factor[long_calls]),
             (nodes.exit[returns], in_calls.factor[returns]),
@@ -98,6 +98,19 @@ def propose(model: Model) -> Iterator[Proposal]:
     yield placed(proposal, profile) if is_seen else replace(proposal, host_frames=profile.lines())
 
 
+def _with_usual_gaps(model: Model, gaps: _Excess, unexplained: _Excess) -> Edit:
+    """A limit, so that what another fix takes out of a gap does not come off twice.
+
+    Long work with no known cause is cut as well: it can share its gap with usual work that another fix removes.
+    """
+    factor = gaps.factor[model.nodes.call[model.edges.target[model.host_gap_edges]]]
+    long = model.host_gap_edges[factor < 1]
+    chores = where(unexplained.time_ns >= tuning.host.SLOWEST_DISPATCH_NS)
+    return Edit(
+        shorten=((long, model.timed.lag[long] * factor[factor < 1]),), cut_host=((chores, unexplained.time_ns[chores]),)
+    )
+
+
 def blames_another_rank(finding: Finding) -> bool:
     return finding.fix == _ON_OTHER_RANK.full_text
 
@@ -118,10 +131,20 @@ def _excess(model: Model, is_slow: Bools, instance: Ints, place: Ints, time_ns: 
     usual_ns = np.bincount(place[in_usual], time_ns[in_usual], places) / np.count_nonzero(model.usual)
     group = dense(instance[in_slow], place[in_slow])
     factor = np.ones(len(place))
-    factor[in_slow] = np.minimum(
-        usual_ns[place[in_slow]] / np.maximum(np.bincount(group, time_ns[in_slow])[group], 1), 1
-    )
+    level_ns = _level_ns(group, time_ns[in_slow], usual_ns[place[in_slow]])
+    factor[in_slow] = np.minimum(level_ns / np.maximum(time_ns[in_slow], 1), 1)
     return _Excess(factor, time_ns * (1 - factor), np.bincount(place[in_usual], minlength=places)[place] == 0)
+
+
+def _level_ns(group: Ints, time_ns: Floats, total_ns: Floats) -> Floats:
+    """For each time: the limit under which its group's times add up to `total_ns`. The longest give way first."""
+    order = np.lexsort((time_ns, group))
+    group_sorted, ascending_ns = group[order], time_ns[order]
+    first, past_last = (np.searchsorted(group_sorted, group_sorted, side) for side in ("left", "right"))
+    before_ns = np.cumsum(ascending_ns) - ascending_ns
+    left_for_the_rest_ns = total_ns[order] - (before_ns - before_ns[first])
+    shared_evenly_ns = left_for_the_rest_ns / (past_last - np.arange(len(order)))
+    return largest_by(group_sorted, shared_evenly_ns, len(group))[group]
 
 
 def _at_fault(model: Model, gaps: _Excess, in_calls: _Excess, on_gpu: _Excess) -> CallIds:

@@ -40,8 +40,11 @@ HANDOVER_MESSAGE_NS = (250_000, 350_000, 700_000)
 """By outlook. On an H200's host, receiving small batches of 1, 2 and 4 tensors took 0.6, 1.0 and 1.6 ms each."""
 
 SHARED_MEMORY_GB_S = (4.0, 2.5, 1.2)
-"""By outlook: reading a batch out of fresh shared memory, where every page faults. Batches of 3 to 19 MB moved at 2.5 to
-3.1, and a host whose memory was busy reached less than half of that."""
+"""By outlook: reading a batch out of fresh shared memory, where every page faults. Batches of 3 to 19 MB moved at 2.5
+to 3.1, and a host whose memory was busy reached less than half of that."""
+
+LIMITING_HANDOVER_SHARE = 0.75
+"""Of the recorded time for a batch. What workers win from here on is less than the doubt about the handover."""
 
 LIKE_GAPS_RATIO = 4.0
 """Between the same two calls, a gap this many times shorter than the typical one holds other code."""

@@ -194,6 +194,16 @@ def test_the_measured_step_comes_out_although_the_gpu_hides_part_of_the_cost():
     assert window.recording_cost_measured and window.unrecorded_ms > 0.98 * window.mean_ms
 
 
+def test_no_more_than_the_measured_difference_comes_out():
+    p = Program(call_overhead_ns=1300)
+    for _ in p.steps(12):
+        p.host(6)
+        for launch in range(100):
+            p.host(0.018), p.kernel(2 if launch == 30 else 0.0001)
+    window = with_laps(p, [8.6] * 12, [8.15] * 12)
+    assert window.mean_ms - window.unrecorded_ms == pytest.approx(0.45, abs=0.02)
+
+
 def loading_and_launching(untraced_share):
     """Steps with 3 ms of other work, and 1 ms of launches."""
     p = Program(call_overhead_ns=1300)

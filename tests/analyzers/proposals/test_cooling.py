@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 from folders import unpacked
@@ -106,3 +107,28 @@ def test_where_only_some_steps_pause_the_others_show_what_warm_dispatch_takes(pa
 @pytest.mark.parametrize("pause", [collection, compilation])
 def test_other_work_in_the_step_after_a_pause_stays(pause):
     assert pausing_now_and_then(pause, chore_ms=8) == pytest.approx(2.05 + 8 / 8, abs=0.03)
+
+
+def test_jitter_is_not_taken_for_a_cold_host():
+    def predicted_ms(pause_ms):
+        p, rng = SampledProgram(), random.Random(1)
+        for number in p.steps(30):
+            if pause_ms and number % 3 == 1:
+                p.collects(pause_ms, own(33))
+            for _ in range(100):
+                p.runs(min(0.05 * rng.lognormvariate(0, 0.8), 0.9), own(40)), p.kernel(0.001, line=40)
+        return p.diagnose(ignore=frozenset({"launch-bound"})).window.predicted_mean_ms
+
+    assert predicted_ms(4) == pytest.approx(predicted_ms(0), rel=0.03)
+
+
+def test_dispatch_before_a_pause_was_not_cooled_by_it():
+    p = SampledProgram()
+    for number in p.steps(24):
+        is_heavy = number % 4 == 1
+        for _ in range(20):
+            p.runs(0.15 if is_heavy else 0.1, own(40)), p.kernel(0.001, line=40)
+        if is_heavy:
+            p.collects(20, own(33))
+        p.kernel(0.001, line=41)
+    assert p.diagnose(ignore=frozenset({"launch-bound"})).window.predicted_mean_ms == pytest.approx(2.3, abs=0.03)

@@ -1,4 +1,5 @@
 import pytest
+from hostbuilder import FETCH, GET_ITEM, NEXT, SampledProgram, own
 from pins import pins
 from tracebuilder import Program, finding, raised
 
@@ -125,3 +126,22 @@ def test_the_headline_counts_on_no_other_ceiling():
     saving_ms = finding(diagnosis, "slow-steps").saving_ms
     assert window.mean_ms - saving_ms == pytest.approx(window.predicted_without_slow_steps_ms, rel=0.01)
     assert f"can become {window.predicted_without_slow_steps_ms:.2f} ms" in diagnosis.headline
+
+
+@pytest.mark.parametrize("apart_ms", [0.1, 0.25])
+def test_a_collection_on_the_models_own_line_leaves_no_slow_steps_behind(apart_ms):
+    p = SampledProgram()
+    for number in p.steps(24):
+        collects = number % 4 == 1
+        if collects:
+            p.collects(30, own(33))
+        for _ in range(40):
+            p.runs(apart_ms if collects else 0.1, own(40)), p.kernel(0.001, line=40)
+    assert raised(p.diagnose(ignore=frozenset({"launch-bound"}))) == {"gc-pause"}
+
+
+def test_a_checkpoint_and_the_loading_beside_it_both_come_out_of_their_gap():
+    p = SampledProgram(64)
+    for number in p.steps(24, sync=False):
+        p.runs(100 * (number % 8 == 3), own(50), "io"), p.runs(20, own(28) + NEXT + FETCH + GET_ITEM), p.trains(3)
+    assert p.diagnose().window.predicted_without_slow_steps_ms == pytest.approx(3, rel=0.05)
