@@ -180,7 +180,9 @@ def test_a_short_graph_does_the_same_work_on_its_twin_and_timed_whole(record, ca
     needs("torch")
     trace = record(str(PROGRAMS / "graph_replays_torch.py"), case, capture=Capture(profiler_api=True))
     nodes = trace.ops.filter(pl.col("capture_site").is_not_null())
-    assert nodes.group_by("call").len()["len"].unique().to_list() == [62]
+    mistimed = any("an end before their start" in notice for notice in trace.info.notices)  # beside other tests
+    sizes = nodes.group_by("call").len()["len"]
+    assert sizes.max() == 62 and (mistimed or sizes.min() == 62)
     # The switch stays as it is under another thread's launch, so several threads may keep it off for long.
     assert case == "threads" or nodes.filter("placed").height > nodes.height / 2
     assert captured_code(trace) == {"counter.add_(1)", "other.add_(2)", "total.copy_(counter)", "total.add_(other)"}

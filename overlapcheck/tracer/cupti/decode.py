@@ -221,6 +221,11 @@ def _notices(spools: Sequence[Spool], stacks: Stacks, has_work: bool) -> tuple[s
         notices += host_notices(spools)
         if problem := failure(spools):
             notices.append(f"One process is missing from the trace: {problem}.")
+    if mistimed := sum(map(tables.mistimed_ops, spools)):
+        notices.append(
+            f"CUPTI gave {mistimed:,} of the GPU's operations an end before their start, so they are left out. "
+            "Other times may be wrong too. If another process was using the GPU, record again without it."
+        )
     frames = {frame for process in stacks.python_frames for stack in process.values() for frame in stack}
     if any(_TORCH_PROFILER.search(f"{file}:{function}") for file, _, function in frames):
         notices.append("CUPTI serves one profiler at a time, so torch.profiler got no GPU events during this run.")

@@ -68,6 +68,12 @@ def _number_events(calls: pl.DataFrame, unseen_records: bool) -> pl.DataFrame:
     return calls.with_columns(event=events).filter(~destroys)
 
 
+def mistimed_ops(spool: Spool) -> int:
+    """On a GPU that other processes share, CUPTI can give a graph's node an end before its start."""
+    ops = spool.tables[Record.OP]
+    return int(((ops["end_ns"] > 0) & (ops["end_ns"] < ops["start_ns"])).sum())
+
+
 def ops_table(spool: Spool, calls: pl.DataFrame) -> pl.DataFrame:
     """Only finished work: CUPTI gives zeros for the rest. The device is still the process's own `ordinal`."""
     ops = spool.tables[Record.OP].filter(pl.col("start_ns") > 0, pl.col("end_ns") >= pl.col("start_ns"))

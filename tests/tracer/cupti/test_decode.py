@@ -15,7 +15,7 @@ from recording_cases import with_sites
 from overlapcheck.errors import RecordingError
 from overlapcheck.trace.kinds import Lack, Library
 from overlapcheck.tracer.cupti.decode import decode_spools
-from overlapcheck.tracer.cupti.spool import read_spool
+from overlapcheck.tracer.cupti.spool import Record, read_spool
 
 DATA = folders.DATA / "recording"
 
@@ -66,6 +66,18 @@ def test_the_backward_thread_gets_the_line_that_called_backward(training):
     backward = training.threads.filter(name="pt_autograd_0")["tid"].item()
     places = with_sites(training).filter(tid=backward).select("file", "line", "library_frame").unique()
     assert places.rows() == [("torch_cases.py", 34, "torch._tensor.Tensor.backward")]
+
+
+def test_an_operation_that_ends_before_it_starts_is_left_out_aloud(training):
+    spool = read_spool(recorded("torch_prefetch_item"))
+    row, start_ns = pl.int_range(pl.len()), pl.col("start_ns")
+    backwards, unfinished = row == 100, row == 200
+    end_ns = pl.when(backwards).then(start_ns - 56_000).when(unfinished).then(0).otherwise("end_ns")
+    spool.tables[Record.OP] = spool.tables[Record.OP].with_columns(end_ns=end_ns)
+    trace = decode_spools([spool], Path("/app"))
+    [notice] = set(trace.info.notices) - set(training.info.notices)
+    assert trace.ops.height == training.ops.height - 2
+    assert notice.startswith("CUPTI gave 1 of the GPU's operations an end before their start")
 
 
 def test_the_device_is_described(training):
