@@ -41,10 +41,12 @@ class Cooling:
         slept[resumed] = False
         dispatched = where((host.other_ns < tuning.host.SLOWEST_DISPATCH_NS) & ~slept)
         latest = Neighbours(resumed, calls.process[resumed]).before(dispatched + 1, calls.process[dispatched])
-        since_pause_ns = calls.start[dispatched] - pick(calls.start, latest, -np.inf)
+        dispatched, latest = dispatched[latest >= 0], latest[latest >= 0]
+        compared, ratio = _beside_other_steps(model, resumed, dispatched, latest)
+        if len(compared):  # what the trace shows needs no estimate
+            return Cooling(model, no_indices(), np.zeros(0), (compared, ratio))
+        since_pause_ns = calls.start[dispatched] - calls.start[latest]
         is_cold = since_pause_ns <= tuning.host.LONGEST_COLD_NS
-        compared, ratio = _beside_other_steps(model, resumed, dispatched[latest >= 0], latest[latest >= 0])
-        is_cold &= len(compared) == 0
         return Cooling(model, dispatched[is_cold], since_pause_ns[is_cold], (compared, ratio))
 
     def undone(self, outlook: Outlook, only_as_seen: bool = False) -> Edit:

@@ -116,8 +116,8 @@ def recorder_cost(model: Model) -> RecorderCost | None:
         return None
     split = measured or _Split(dispatch.holds_ns(estimate_ns))
     left_ns = (dispatch.total_ns - split.in_dispatch_ns) / model.instances
-    cost = RecorderCost(None, measured is not None, left_ns, None if measured else slowed)
-    return replace(cost, edit=_removal(model, dispatch, locks, split))
+    edit = _removal(model, dispatch, locks, split)
+    return RecorderCost(edit, measured is not None, left_ns, None if measured else slowed)
 
 
 def _removal(model: Model, dispatch: _Dispatch, locks: _LockWaits, split: _Split) -> Edit | None:

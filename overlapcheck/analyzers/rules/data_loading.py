@@ -152,9 +152,8 @@ def _workers_needed(held: HostTime, work_ns: float, spare: int | None) -> int:
     on_gpu_ns = Intervals.union(model.ops.start, model.ops.end).shared_ns(model.window)
     in_usual_steps = pick(model.usual, model.calls.instance, False)
     beyond_dispatch_ns = np.maximum(model.host.other_ns - model.host.dispatch_limit_ns, 0)[in_usual_steps]
-    on_host_ns = (
-        beyond_dispatch_ns.sum() / model.usual.mean() + held.stretches * tuning.host.BATCH_RECEIPT_NS[Outlook.EXPECTED]
-    )
+    receiving_ns = held.stretches * tuning.host.BATCH_RECEIPT_NS[Outlook.EXPECTED]
+    on_host_ns = beyond_dispatch_ns.sum() / model.usual.mean() + receiving_ns
     rest_ns = max(min(model.window.total_ns - held.total_ns, max(on_gpu_ns, on_host_ns)), 1)
     needed = math.ceil(tuning.host.WORKER_HEADROOM_RATIO * work_ns / rest_ns)
     return min(max(needed, 2), tuning.host.ASSUMED_WORKERS if spare is None else spare)
