@@ -2,7 +2,7 @@
 
 A checkpoint, an evaluation or a log in every Nth step leaves the median step as it is, and can still make the loop
 several times slower. A step is slow above twice the median, counting the time since the step before. The finding names
-the line that adds most to the slow steps. It is left out where other findings explain that time.
+the line that adds most to the slow steps. There is no such finding where others explain that time.
 
 **Fix.** Do that work less often, or beside the loop: copy what it needs to pinned memory without waiting, and let
 another thread write it. The HTML report opens the slowest step.
